@@ -1,0 +1,139 @@
+package job
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// The waits between attempts.
+const (
+	DefaultBackoff = time.Second
+	// MaxBackoff is where doubling stops, unless the task's own Backoff is longer.
+	MaxBackoff = 10 * time.Minute
+)
+
+// Attempt names one try at one instance of a task.
+type Attempt struct {
+	// Round, Task and Instance count from 0.
+	Round, Task, Instance int
+	// Number counts from 1.
+	Number int
+}
+
+// Step is what one task did in one round of a recorded job.
+type Step struct {
+	Round, Task int
+	// Times holds the time of each instance, or one time for a task without Each.
+	Times []time.Duration
+	// Label is how the task ended. [Failed] makes every attempt fail.
+	Label string
+	// Elements is the length of the task's output, if another task fans out over it.
+	Elements int
+}
+
+// Takes is how long an attempt holds a worker when it is emulated or simulated.
+func (j *Job) Takes(a Attempt) time.Duration {
+	if s := j.step(a); s != nil && a.Instance < len(s.Times) {
+		return s.Times[a.Instance]
+	}
+	d := &j.Graph.Task(a.Task).Time
+	if d.Kind == Constant {
+		return d.Mean
+	}
+	return d.Quantile(j.uniform(a, drawTime))
+}
+
+// Label is how an emulated or simulated attempt ends.
+func (j *Job) Label(a Attempt) string {
+	if s := j.step(a); s != nil {
+		return s.Label
+	}
+	outcomes := j.Graph.Task(a.Task).Outcomes
+	if len(outcomes) == 0 {
+		return ""
+	}
+	total := 0.0
+	for _, o := range outcomes {
+		total += o.Weight
+	}
+	left, label := total*j.uniform(a, drawLabel), ""
+	for _, o := range outcomes {
+		if o.Weight > 0 && left >= 0 {
+			label, left = o.Label, left-o.Weight
+		}
+	}
+	return label
+}
+
+// Elements is the length of the list that an emulated or simulated attempt gives.
+// The first task that fans out over it decides. With no such task it is 0.
+func (j *Job) Elements(a Attempt) int {
+	each := j.Graph.FanOut(a.Task)
+	if each == nil {
+		return 0
+	}
+	if s := j.step(a); s != nil {
+		return s.Elements
+	}
+	if each.Count == nil {
+		return each.Max
+	}
+	return each.Count.Min + int(j.uniform(a, drawElements)*float64(each.Count.Max-each.Count.Min+1))
+}
+
+// FanOut is the Each of the first task that fans out over the output of task i, or nil.
+func (g *Graph) FanOut(i int) *Each {
+	for _, e := range g.Dependants(i) {
+		if g.EachOf(e.Task) == i {
+			return g.Task(e.Task).Each
+		}
+	}
+	return nil
+}
+
+// Backoff is the wait after a failed attempt: the task's Backoff, doubled for each earlier
+// attempt, and spread by up to a quarter either way so that retries do not come in step.
+func (j *Job) Backoff(a Attempt) time.Duration {
+	wait := cmp.Or(j.Graph.Task(a.Task).Backoff, DefaultBackoff)
+	ceiling := max(wait, MaxBackoff)
+	for n := 1; n < a.Number && wait < ceiling; n++ {
+		wait = min(2*wait, ceiling)
+	}
+	return time.Duration(float64(wait) * (0.75 + j.uniform(a, drawJitter)/2))
+}
+
+func (j *Job) step(a Attempt) *Step {
+	if len(j.Script) == 0 {
+		return nil
+	}
+	i, found := slices.BinarySearchFunc(j.Script, a, func(s Step, a Attempt) int {
+		return cmp.Or(s.Round-a.Round, s.Task-a.Task)
+	})
+	if !found {
+		return nil
+	}
+	return &j.Script[i]
+}
+
+const (
+	drawTime = iota
+	drawLabel
+	drawElements
+	drawJitter
+)
+
+// uniform is a number in [0, 1) that depends only on the seed, the attempt and its purpose.
+// Draws are thus the same under every policy, and in a simulation and a live run.
+func (j *Job) uniform(a Attempt, purpose uint64) float64 {
+	key := uint64(a.Round)<<48 | uint64(a.Task)<<32 | uint64(a.Instance)<<14 | uint64(a.Number)<<2 | purpose
+	return float64(mix(mix(j.Seed)^key)>>11) / (1 << 53)
+}
+
+// mix is one step of SplitMix64.
+func mix(x uint64) uint64 {
+	x += 0x9e3779b97f4a7c15
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}

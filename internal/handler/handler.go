@@ -1,0 +1,77 @@
+// Package handler does a task's real work: as a process, an HTTP call, a request to a NATS worker
+// or a published message. Typed Go functions are adapted to the same interface by the root package.
+package handler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/weir/weir/pkg/job"
+)
+
+// Handler makes attempts at one task, any number of them at once.
+//
+// Handle returns soon after ctx is done: on a timeout, a cancel or the end of a drain. An error
+// fails the attempt, unless it is a [*FinalError], an [*AgainError] or [ErrUnavailable].
+type Handler interface {
+	Handle(ctx context.Context, req *Request) (Result, error)
+}
+
+// Request is one attempt at a task. None of its values is Stored, and none may be changed.
+type Request struct {
+	Job, Flow, Task string
+	// Attempt and Round count from 1.
+	Attempt, Round int
+	// Key and Headers are the job's.
+	Key     string
+	Headers map[string]string
+	// Data is the job's payload or, after the first round, the last round's answer.
+	Data job.Value
+	// Inputs are the outputs of the feasibility set that released the task. A task that failed
+	// gives {"error": text}, and one with many instances the list of their outputs.
+	Inputs []Input
+	// Item is this instance's element, and Index its position, if the task fans out.
+	// The list itself is then left out of Inputs.
+	Item  *job.Value
+	Index int
+	// Serial tells apart jobs that had the same id at different times. A job that is retried keeps it.
+	Serial uint64
+}
+
+// Input is the output of one task.
+type Input struct {
+	Task  string
+	Value job.Value
+}
+
+// IdempotencyKey is the same for every attempt at this instance of the task, and for nothing else.
+func (r *Request) IdempotencyKey() string {
+	return fmt.Sprintf("%016x-%016x-%d-%d", r.Serial, xxh3.HashString(r.Job+"\x00"+r.Task), r.Round, r.Index)
+}
+
+// Result is what a successful attempt gives.
+type Result struct {
+	// Output is valid JSON unless it is Binary, and at most [job.MaxValueBytes] long.
+	Output job.Value
+	// Label is one of the task's outcomes, or empty. The node checks it.
+	Label string
+}
+
+// ErrUnavailable means that nobody took the task. It goes back to its place in the queue, and no
+// attempt is used. A handler waits a little before it says so, or the node would spin.
+var ErrUnavailable = errors.New("no worker is available")
+
+// FinalError fails a task for good, whatever retries it has left.
+type FinalError struct{ Err error }
+
+func (e *FinalError) Error() string { return e.Err.Error() }
+func (e *FinalError) Unwrap() error { return e.Err }
+
+// AgainError asks for the task to be run again later. No attempt is used.
+type AgainError struct{ After time.Duration }
+
+func (e *AgainError) Error() string { return fmt.Sprintf("again after %v", e.After) }

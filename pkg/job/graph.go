@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 )
 
 // ErrNotDoable means that some task of a graph can never become feasible.
@@ -39,8 +38,6 @@ type node struct {
 	layer      int
 	firstSet   int
 	dependants []Edge
-	next       int
-	remaining  time.Duration
 }
 
 // Set is one feasibility set: Task is feasible once all of Needs have ended as it requires.
@@ -77,7 +74,6 @@ func NewGraph(shape Shape) (*Graph, error) {
 			return nil, err
 		}
 	}
-	g.measurePaths()
 	return g, nil
 }
 

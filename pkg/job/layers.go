@@ -16,13 +16,6 @@ func (g *Graph) Layer(i int) int { return g.nodes[i].layer }
 // Layers is the number of layers.
 func (g *Graph) Layers() int { return g.layers }
 
-// Remaining is the mean time and the activation delays on the longest path that follows task i.
-// For a task that leads to the result, paths end there.
-func (g *Graph) Remaining(i int) time.Duration { return g.nodes[i].remaining }
-
-// Next is the task after i on the path of [Graph.Remaining], or -1 at its end.
-func (g *Graph) Next(i int) int { return g.nodes[i].next }
-
 // LayersWhere gives each task's layer if only the edges that usable accepts can be met.
 // A task that can then never become feasible gets 0.
 func (g *Graph) LayersWhere(usable func(from int, e Edge) bool) []int {
@@ -76,33 +69,41 @@ func (g *Graph) assignLayers() error {
 	}
 }
 
-// measurePaths fills in next and remaining. It follows only edges to later layers, which leaves
-// out the cycles that a way out through an OR allows.
-func (g *Graph) measurePaths() {
+// Path is the longest way from the end of a task to the end of its job.
+type Path struct {
+	// Next is the following task on the way, or -1.
+	Next int
+	// Length counts the later tasks' times and activation delays.
+	Length time.Duration
+}
+
+// Paths gives each task's [Path] if task i takes takes(i). For a task that leads to the result,
+// the way ends there. Only edges to later layers count, which leaves out the cycles that a way out
+// through an OR allows.
+func (g *Graph) Paths(takes func(i int) time.Duration) []Path {
 	order := make([]int, len(g.nodes))
 	for i := range order {
 		order[i] = i
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return g.Layer(b) - g.Layer(a) })
+	paths := make([]Path, len(g.nodes))
 	toResult := make([]bool, len(g.nodes))
 	for _, i := range order {
-		n := &g.nodes[i]
-		n.next = -1
-		if i == g.result {
-			toResult[i] = true
+		p := &paths[i]
+		if p.Next, toResult[i] = -1, i == g.result; toResult[i] {
 			continue
 		}
-		for _, e := range n.dependants {
-			if g.Layer(e.Task) <= n.layer || toResult[i] && !toResult[e.Task] {
+		for _, e := range g.Dependants(i) {
+			if g.Layer(e.Task) <= g.Layer(i) || toResult[i] && !toResult[e.Task] {
 				continue
 			}
-			t := g.Task(e.Task)
-			length := time.Duration(Time(g.Remaining(e.Task)).Add(t.Delay + t.Mean()))
-			if n.next < 0 || length > n.remaining || toResult[e.Task] != toResult[i] {
-				n.next, n.remaining, toResult[i] = e.Task, length, toResult[e.Task]
+			length := time.Duration(Time(paths[e.Task].Length).Add(g.Task(e.Task).Delay).Add(takes(e.Task)))
+			if p.Next < 0 || length > p.Length || toResult[e.Task] != toResult[i] {
+				p.Next, p.Length, toResult[i] = e.Task, length, toResult[e.Task]
 			}
 		}
 	}
+	return paths
 }
 
 // CriticalPath is the delay of one round of a lone job that never waits for a worker, if task i

@@ -1,0 +1,69 @@
+// Package policy decides which of a server's active tasks runs next.
+//
+// A policy is a pure data structure: it is told the time, and has no goroutines and no randomness.
+// The same policy therefore runs in a simulation and in a node.
+package policy
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/pqueue"
+	"github.com/weir/weir/pkg/job"
+)
+
+// Policy holds the tasks that wait for one server. Its methods are never called concurrently.
+type Policy interface {
+	// Add takes in a task that has become active, or has been preempted.
+	Add(t *Task)
+	// Next returns the task that should run now, without removing it.
+	// It is called only while the policy holds a task, and must return one.
+	Next(now job.Time) *Task
+	// Remove takes out a task that the policy holds. It need not be the one that Next gave, as
+	// a guard may have chosen another, or a job been cancelled. The policy must then forget t.
+	Remove(t *Task)
+}
+
+// Task is what a policy knows of an active task. It must not be changed.
+type Task struct {
+	Step *Step
+	// Order is the job's place in the order of injection. No two jobs share one.
+	Order uint64
+	// Arrived and Injected are the job's. Costs and targets count from the first, and guards
+	// from the second.
+	Arrived, Injected job.Time
+	// Active is when the task joined the queue.
+	Active job.Time
+	// Deadline is when the job misses its target, or job.Never.
+	Deadline job.Time
+	Priority int
+	// Instance tells apart the instances of a task that fans out.
+	Instance int32
+	// ID is unique among the tasks that a policy holds, and is reused afterwards.
+	ID int32
+
+	rankSlot, guardSlot pqueue.Slot
+}
+
+// Step is what the same task has in common in all jobs of one shape.
+// Its estimates change as tasks are measured.
+type Step struct {
+	Flow *job.Flow
+	Name string
+	// Position is the task's place in its job.
+	Position int
+	Server   string
+	Workers  int
+	// Mean is the expected time of the task. A policy never sees the time that it will really take.
+	Mean time.Duration
+	// Remaining is the expected time, queueing aside, from the task's end to the job's.
+	Remaining time.Duration
+	// Next is the following step on that path, or nil.
+	Next *Step
+}
+
+// Before is the rule for ties: the job injected first, then the task written first.
+func (t *Task) Before(u *Task) bool { return t.key(0).Less(u.key(0)) }
+
+func (t *Task) key(rank int64) pqueue.Key {
+	return pqueue.Key{Rank: rank, Order: t.Order, Tie: uint64(t.Step.Position)<<32 | uint64(t.Instance)}
+}

@@ -1,0 +1,35 @@
+package policy
+
+import (
+	"github.com/weir/weir/internal/pqueue"
+	"github.com/weir/weir/pkg/job"
+)
+
+// ByRank returns a policy that serves the task with the lowest rank, and breaks ties by
+// [Task.Before]. rank is called once, when a task is added.
+func ByRank(rank func(*Task) int64) Policy { return &ranked{rank: rank} }
+
+type ranked struct {
+	rank  func(*Task) int64
+	queue pqueue.Queue[*Task]
+}
+
+func (p *ranked) Add(t *Task)    { p.queue.Push(t.key(p.rank(t)), t, &t.rankSlot) }
+func (p *ranked) Remove(t *Task) { p.queue.Remove(&t.rankSlot) }
+
+func (p *ranked) Next(job.Time) *Task {
+	_, t := p.queue.Min()
+	return t
+}
+
+// fifo serves the task that became active first.
+func fifo() Policy { return ByRank(func(t *Task) int64 { return int64(t.Active) }) }
+
+// lifo serves the task that became active last.
+func lifo() Policy { return ByRank(func(t *Task) int64 { return -int64(t.Active) }) }
+
+// lis serves the job that has been longest in the system, which is the rule for ties.
+func lis() Policy { return ByRank(func(*Task) int64 { return 0 }) }
+
+// priority serves the highest priority, then the oldest job.
+func priority() Policy { return ByRank(func(t *Task) int64 { return ^int64(t.Priority) }) }

@@ -1,0 +1,167 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/suggest"
+	"github.com/weir/weir/pkg/job"
+)
+
+// Spec is a parsed policy string: NAME, or NAME:key=value,key=value.
+type Spec struct {
+	Name string
+	// Guard is the age at which a job goes first, or 0 for no guard.
+	Guard time.Duration
+	// Preempt is the quantum of preemption, or 0 for none.
+	Preempt time.Duration
+	// Options holds the policy's own keys.
+	Options map[string]string
+}
+
+// Setting is what a policy may know of the pipeline and the server that it is made for.
+type Setting struct {
+	Flows   []*job.Flow
+	Workers int
+	// Shares are the server's weights for flows.
+	Shares map[string]float64
+	// PerJob is true if the objective is the mean cost of jobs, rather than of flows.
+	PerJob bool
+}
+
+// Definition tells [Register] about a policy.
+type Definition struct {
+	// Options lists the values that each of the policy's own keys takes. Nil allows any value.
+	Options map[string][]string
+	// Preemptive is true if the policy's order changes with time, so that it takes "preempt".
+	Preemptive bool
+	// New makes the policy for one server. The guard is added around it.
+	New func(Spec, Setting) Policy
+}
+
+var definitions = map[string]Definition{
+	"auto":     plain(lis),
+	"fifo":     plain(fifo),
+	"lifo":     plain(lifo),
+	"lis":      plain(lis),
+	"priority": plain(priority),
+}
+
+func plain(build func() Policy) Definition {
+	return Definition{New: func(Spec, Setting) Policy { return build() }}
+}
+
+// Register makes a policy of your own available by name, in pipeline files, simulations and nodes.
+// Call it from an init function. It panics if the name is taken or could not be parsed.
+func Register(name string, d Definition) {
+	if _, taken := definitions[name]; taken || name == "" || strings.ContainsAny(name, ":,= ") || d.New == nil {
+		panic(fmt.Sprintf("policy: cannot register %q: it needs a free name without punctuation, and a New function", name))
+	}
+	definitions[name] = d
+}
+
+// Names lists the known policies in alphabetical order.
+func Names() []string { return slices.Sorted(maps.Keys(definitions)) }
+
+// Parse reads and checks a policy string.
+func Parse(text string) (Spec, error) {
+	name, options, hasOptions := strings.Cut(text, ":")
+	spec := Spec{Name: strings.TrimSpace(name)}
+	if _, known := definitions[spec.Name]; !known {
+		return Spec{}, fmt.Errorf("unknown policy %q (there are %s)%s", spec.Name, strings.Join(Names(), ", "), suggest.Hint(spec.Name, Names()))
+	}
+	if !hasOptions {
+		return spec, nil
+	}
+	seen := map[string]bool{}
+	for option := range strings.SplitSeq(options, ",") {
+		key, value, ok := strings.Cut(option, "=")
+		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+		switch {
+		case !ok:
+			return Spec{}, fmt.Errorf("policy %s: write the option %q as key=value", spec.Name, option)
+		case seen[key]:
+			return Spec{}, fmt.Errorf("policy %s: the option %q is given twice", spec.Name, key)
+		}
+		seen[key] = true
+		if err := spec.set(key, value); err != nil {
+			return Spec{}, fmt.Errorf("policy %s: %w", spec.Name, err)
+		}
+	}
+	return spec, nil
+}
+
+func (s *Spec) set(key, value string) (err error) {
+	d := definitions[s.Name]
+	values, own := d.Options[key]
+	switch {
+	case key == "guard":
+		s.Guard, err = parseDuration(key, value)
+	case key == "preempt" && d.Preemptive:
+		s.Preempt, err = parseDuration(key, value)
+	case key == "preempt":
+		err = fmt.Errorf("its order does not change with time, so it does not take %q", key)
+	case !own:
+		keys := append(slices.Sorted(maps.Keys(d.Options)), "guard")
+		if d.Preemptive {
+			keys = append(keys, "preempt")
+		}
+		err = fmt.Errorf("unknown option %q (it takes %s)%s", key, strings.Join(keys, ", "), suggest.Hint(key, keys))
+	case values != nil && !slices.Contains(values, value):
+		err = fmt.Errorf("%s is %q, but must be one of %s", key, value, strings.Join(values, ", "))
+	default:
+		if s.Options == nil {
+			s.Options = map[string]string{}
+		}
+		s.Options[key] = value
+	}
+	return err
+}
+
+func parseDuration(key, value string) (time.Duration, error) {
+	d, err := time.ParseDuration(value)
+	if err != nil || d <= 0 {
+		return 0, fmt.Errorf("%s is %q, but must be a duration above 0, with a unit, such as 5ms", key, value)
+	}
+	return d, nil
+}
+
+// String gives the policy string, with its options in alphabetical order.
+func (s Spec) String() string {
+	var options []string
+	for key, value := range s.Options {
+		options = append(options, key+"="+value)
+	}
+	if s.Guard > 0 {
+		options = append(options, "guard="+s.Guard.String())
+	}
+	if s.Preempt > 0 {
+		options = append(options, "preempt="+s.Preempt.String())
+	}
+	if len(options) == 0 {
+		return s.Name
+	}
+	slices.Sort(options)
+	return s.Name + ":" + strings.Join(options, ",")
+}
+
+// Resolve replaces "auto" with the policy and the guard that it stands for among these flows.
+func (s Spec) Resolve([]*job.Flow) Spec {
+	if s.Name == "auto" {
+		s.Name = "lis"
+	}
+	return s
+}
+
+// New makes the policy for one server, from a Spec that [Parse] gave.
+func (s Spec) New(setting Setting) Policy {
+	s = s.Resolve(setting.Flows)
+	p := definitions[s.Name].New(s, setting)
+	if s.Guard > 0 {
+		p = &guard{inner: p, limit: s.Guard}
+	}
+	return &withBackground{foreground: p, background: lis()}
+}

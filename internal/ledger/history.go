@@ -1,0 +1,68 @@
+package ledger
+
+import (
+	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/msg"
+)
+
+// Copy returns the job as it stands. The copy's History may be read while the ledger moves on.
+func (j *Job) Copy() Job { return *j }
+
+// History yields the records from which a ledger rebuilds the job. Checkpoints and the archive
+// are made of histories.
+func (j *Job) History(yield func(msg.Record) bool) {
+	if !yield(j.Job) || j.Round != nil && j.Order == 0 && !yield(&msg.Inject{Seq: j.Seq, Order: j.Round.Order, At: j.Round.Injected}) {
+		return
+	}
+	for _, o := range j.Outcomes {
+		// Kept outcomes have an earlier run's Seq, and are part of the job's own record.
+		if o.Seq == j.Seq && !yield(o) {
+			return
+		}
+	}
+	if j.State == Cancelled {
+		yield(&msg.Cancel{Seq: j.Seq, At: j.AnsweredAt})
+	}
+}
+
+// Rebuild returns the jobs whose histories follow one another in records.
+func Rebuild(records []msg.Record) []*Job {
+	var (
+		l    Ledger
+		jobs []*Job
+	)
+	for _, record := range records {
+		r, first := record.(*msg.Job)
+		if first {
+			l.LastSeq = 0 // histories are not in order of acceptance
+		}
+		l.Apply(record)
+		if events := l.Events(); first && r.Seq > 0 {
+			jobs = append(jobs, events[0].Job)
+		}
+	}
+	return jobs
+}
+
+// Retry returns the record of a new run of a failed or cancelled job, without its Seq or Order.
+// The run resumes in the last round, and keeps what succeeded there unless a failure led to it.
+func (j *Job) Retry(now job.Time) *msg.Job {
+	next := &msg.Job{Job: j.Job.Job, Origin: &msg.Origin{Run: 1}}
+	next.Arrived = now
+	if j.Origin != nil {
+		next.Origin.Run, next.Origin.Round, next.Origin.Kept = j.Origin.Run+1, j.Origin.Round, j.Origin.Kept
+	}
+	if j.Round == nil {
+		return next
+	}
+	next.Data, next.Origin.Round, next.Origin.Kept = *j.Round.Data, int(j.Round.Number), nil
+	replay := Job{Job: next}
+	replay.begin(j.Round)
+	for _, o := range j.Current() {
+		if !o.Failed() && replay.expects(o) {
+			replay.take(o)
+		}
+	}
+	next.Origin.Kept = replay.Outcomes
+	return next
+}

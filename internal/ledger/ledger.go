@@ -1,0 +1,203 @@
+// Package ledger folds the log's records into the state of every unfinished job.
+//
+// The fold is pure and deterministic, so all who read the same records agree on when a job starts
+// another round, completes or fails, and nobody has to write that down.
+package ledger
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/msg"
+)
+
+// Kind says what an [Event] reports.
+type Kind uint8
+
+// A job's events come in this order, though Attempted may also follow Answered.
+const (
+	// Arrived: the job was accepted.
+	Arrived Kind = iota
+	// Injected: it passed the gate, and Round is its first.
+	Injected
+	// Attempted: an attempt ended, and Record is its *msg.Outcome.
+	Attempted
+	// Repeated: Round is its next.
+	Repeated
+	// Answered: its State, Output and AnsweredAt are final. Tasks may still be running.
+	Answered
+	// Ended: nothing of it is left to run, and it has left the ledger.
+	Ended
+	// Noted: Record is about no single job, and Job is nil.
+	Noted
+)
+
+// Event is one consequence of a record.
+type Event struct {
+	Kind   Kind
+	Job    *Job
+	Round  *Round
+	Record msg.Record
+}
+
+// Outcome is the outcome of an Attempted event.
+func (e Event) Outcome() *msg.Outcome { return e.Record.(*msg.Outcome) }
+
+// Ledger holds the jobs that have not ended. The zero Ledger is empty.
+type Ledger struct {
+	jobs   map[uint64]*Job
+	bytes  int64
+	events []Event
+	// LastSeq and LastOrder are the highest that any job has had.
+	LastSeq, LastOrder uint64
+}
+
+// Apply folds in one record. It passes over one that it has seen before, or that does not fit the
+// state of its job, such as an outcome that lost a race with a cancel.
+func (l *Ledger) Apply(record msg.Record) {
+	switch r := record.(type) {
+	case *msg.Outcome:
+		if j := l.jobs[r.Seq]; j != nil && j.expects(r) {
+			l.attempted(j, r)
+		}
+	case *msg.Job:
+		if r.Seq > l.LastSeq {
+			l.arrived(r)
+		}
+	case *msg.Inject:
+		if j := l.jobs[r.Seq]; j != nil && j.Round == nil {
+			l.injected(j, r)
+		}
+	case *msg.Cancel:
+		if j := l.jobs[r.Seq]; j != nil && j.State == Pending {
+			l.answer(j, Cancelled, r.At)
+			l.end(j)
+		}
+	default:
+		l.events = append(l.events, Event{Kind: Noted, Record: record})
+	}
+}
+
+// Events returns what has happened since it was last called. The slice is valid until the next Apply.
+func (l *Ledger) Events() []Event {
+	events := l.events
+	l.events = l.events[:0]
+	return events
+}
+
+// Len is the number of jobs that have not ended.
+func (l *Ledger) Len() int { return len(l.jobs) }
+
+// Bytes is the size of those jobs' payloads, outputs and errors.
+func (l *Ledger) Bytes() int64 { return l.bytes }
+
+// Job returns the unfinished job with the given Seq, or nil.
+func (l *Ledger) Job(seq uint64) *Job { return l.jobs[seq] }
+
+// All yields the unfinished jobs in no particular order, which must decide nothing.
+func (l *Ledger) All(yield func(*Job) bool) { maps.Values(l.jobs)(yield) }
+
+// Sorted lists the unfinished jobs in order of acceptance.
+func (l *Ledger) Sorted() []*Job {
+	return slices.SortedFunc(l.All, func(a, b *Job) int { return cmp.Compare(a.Seq, b.Seq) })
+}
+
+func (l *Ledger) emit(kind Kind, j *Job) {
+	l.events = append(l.events, Event{Kind: kind, Job: j, Round: j.Round})
+}
+
+func (l *Ledger) arrived(r *msg.Job) {
+	if l.jobs == nil {
+		l.jobs = map[uint64]*Job{}
+	}
+	j := &Job{Job: r}
+	l.jobs[r.Seq], l.LastSeq = j, r.Seq
+	l.bytes += recordBytes(r)
+	l.emit(Arrived, j)
+	switch {
+	case r.Origin != nil && r.Origin.Fault != "":
+		l.answer(j, Failed, max(r.Arrived, r.Injected))
+		l.end(j)
+	case r.Order != 0:
+		l.injected(j, &msg.Inject{Order: r.Order, At: r.Injected})
+	}
+}
+
+func (l *Ledger) injected(j *Job, r *msg.Inject) {
+	l.LastOrder = max(l.LastOrder, r.Order)
+	j.first = Round{Job: j.Job, Order: r.Order, Injected: r.At, Data: &j.Data}
+	if j.Origin != nil {
+		j.first.Number = int32(j.Origin.Round)
+	}
+	j.begin(&j.first)
+	l.emit(Injected, j)
+	for _, kept := range j.first.Kept() {
+		if j.expects(kept) {
+			j.take(kept)
+			l.bytes += outcomeBytes(kept)
+		}
+	}
+	if j.open == 0 {
+		l.roundOver(j)
+	}
+}
+
+func (l *Ledger) attempted(j *Job, o *msg.Outcome) {
+	j.take(o)
+	l.bytes += outcomeBytes(o)
+	l.events = append(l.events, Event{Kind: Attempted, Job: j, Round: j.Round, Record: o})
+	if !o.EndsTask() {
+		return
+	}
+	if j.State == Pending && j.resultIsFinal(o) {
+		l.answer(j, Completed, j.Outcome(j.Graph.Result()).Finished)
+	}
+	if j.open == 0 {
+		l.roundOver(j)
+	}
+}
+
+func (l *Ledger) roundOver(j *Job) {
+	if j.State == Pending {
+		switch {
+		case j.keptByFailure(), j.wantsMore() && j.onLastRound():
+			l.answer(j, Failed, j.lastFinished())
+		case j.wantsMore():
+			next := *j.Round
+			next.Number++
+			next.Data = j.output()
+			j.begin(&next)
+			l.emit(Repeated, j)
+			return
+		default:
+			l.answer(j, Completed, j.lastFinished())
+		}
+	}
+	l.end(j)
+}
+
+func (l *Ledger) answer(j *Job, state State, at job.Time) {
+	j.State, j.AnsweredAt = state, max(at, j.Arrived)
+	l.emit(Answered, j)
+}
+
+func (l *Ledger) end(j *Job) {
+	delete(l.jobs, j.Seq)
+	l.bytes -= recordBytes(j.Job)
+	for _, o := range j.Outcomes {
+		l.bytes -= outcomeBytes(o)
+	}
+	l.emit(Ended, j)
+}
+
+func recordBytes(r *msg.Job) int64 {
+	n := len(r.ID) + len(r.Key) + len(r.Data.Bytes)
+	for key, value := range r.Headers {
+		n += len(key) + len(value)
+	}
+	return int64(n)
+}
+
+func outcomeBytes(o *msg.Outcome) int64 { return int64(len(o.Output.Bytes) + len(o.Error)) }

@@ -1,0 +1,186 @@
+package msg
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/weir/weir/pkg/job"
+)
+
+// Decoder reads the bodies of commits. It remembers recent definitions, so that jobs of one flow
+// share one [job.Flow] and [job.Graph]. The zero Decoder is ready to use.
+type Decoder struct {
+	flows  definitions[job.Flow]
+	graphs definitions[job.Graph]
+}
+
+// Decode appends the records of body to dst. They do not refer to body.
+// On an error, which wraps [ErrMalformed], it appends none.
+func (d *Decoder) Decode(dst []Record, body []byte) ([]Record, error) {
+	d.flows.numbered, d.graphs.numbered = d.flows.numbered[:0], d.graphs.numbered[:0]
+	r, records := &reader{rest: body}, dst
+	for len(r.rest) > 0 {
+		outer := r.open()
+		if record := d.record(r); record != nil {
+			records = append(records, record)
+		}
+		r.close(outer)
+	}
+	if r.err != nil {
+		return dst, r.err
+	}
+	return records, nil
+}
+
+// record returns nil for a definition.
+func (d *Decoder) record(r *reader) Record {
+	switch k := kind(r.count()); k {
+	case kindFlow:
+		d.flows.read(r, readFlow)
+	case kindGraph:
+		d.graphs.read(r, readGraph)
+	case kindJob:
+		return d.job(r)
+	case kindOutcome:
+		return readOutcome(r)
+	case kindInject:
+		return &Inject{Seq: r.uint(), Order: r.uint(), At: r.time()}
+	case kindCancel:
+		return &Cancel{Seq: r.uint(), At: r.time()}
+	case kindReject:
+		return &Reject{Flow: r.string(), Count: r.count(), Missed: r.count(), At: r.time()}
+	case kindStatus:
+		return &Status{
+			Server: r.string(), Policy: r.string(), Workers: r.count(),
+			Queue: r.count(), MaxQueue: r.count(), Running: r.count(), At: r.time(),
+		}
+	case kindRunStart:
+		s := &RunStart{At: r.time(), Wall: r.time(), Speed: r.float()}
+		if !(s.Speed > 0) || math.IsInf(s.Speed, 0) {
+			r.fail(fmt.Errorf("a run has the speed %v", s.Speed))
+		}
+		return s
+	case kindRunEnd:
+		return &RunEnd{At: r.time()}
+	case kindRunReported:
+		return &RunReported{}
+	case kindArchived:
+		return &Archived{Failed: r.bool(), First: r.uint(), Count: r.count(), Messages: readList(r, (*reader).uint), Bytes: r.count()}
+	case kindCheckpoint:
+		return &Checkpoint{Through: r.uint()}
+	case kindShares:
+		return &Shares{Server: r.string(), Weights: readMap(r, (*reader).float)}
+	default:
+		r.fail(fmt.Errorf("unknown kind of record %d", k))
+	}
+	return nil
+}
+
+func (d *Decoder) job(r *reader) *Job {
+	j := &Job{Seq: r.uint(), Order: r.uint()}
+	j.ID = r.string()
+	if j.Flow = d.flows.get(r.count()); j.Flow != nil {
+		j.Graph = j.Flow.Graph
+	}
+	if graph := r.count(); graph != 0 {
+		j.Graph = d.graphs.get(graph)
+	}
+	if j.Flow == nil || j.Graph == nil {
+		r.fail(errors.New("a job's flow or graph is not defined"))
+	}
+	j.Arrived = r.time()
+	j.Injected = j.Arrived + r.time()
+	j.Target, j.Priority, j.Seed, j.Data = r.duration(), int(r.int()), r.uint(), r.value()
+	if r.left > 0 {
+		j.Key, j.Headers = r.string(), readMap(r, (*reader).string)
+		j.Script, j.Origin = readList(r, readStep), readOrigin(r)
+	}
+	return j
+}
+
+func readMap[V any](r *reader, read func(*reader) V) (m map[string]V) {
+	outer := r.open()
+	for r.left > 0 {
+		if m == nil {
+			m = map[string]V{}
+		}
+		key := r.string()
+		m[key] = read(r)
+	}
+	r.close(outer)
+	return m
+}
+
+func readStep(r *reader) job.Step {
+	defer r.close(r.open())
+	return job.Step{
+		Round: r.count(), Task: r.count(), Times: readList(r, (*reader).duration),
+		Label: r.string(), Elements: int(r.int()),
+	}
+}
+
+func readOrigin(r *reader) *Origin {
+	defer r.close(r.open())
+	if r.left == 0 {
+		return nil
+	}
+	return &Origin{
+		Stream: r.string(), Position: r.uint(), Fault: r.string(), Run: r.count(), Round: r.count(),
+		Kept: readList(r, func(r *reader) *Outcome {
+			defer r.close(r.open())
+			r.upTo(int64(kindOutcome))
+			return readOutcome(r)
+		}),
+	}
+}
+
+func readOutcome(r *reader) *Outcome {
+	o := &Outcome{
+		Seq: r.uint(), Round: int32(r.count()), Task: int32(r.count()), Instance: int32(r.int()),
+		Attempt: int32(r.count()), Set: int32(r.count()), Active: r.time(),
+	}
+	o.Started = o.Active + r.time()
+	o.Finished = o.Started + r.time()
+	o.Work = o.Finished.Sub(o.Started) - r.duration()
+	o.Output = r.value()
+	if r.left > 0 {
+		o.Label, o.Elements, o.Error, o.Retry = r.string(), int32(r.int()), r.string(), r.time()
+	}
+	return o
+}
+
+// maxRememberedBytes limits the encoded size of the flows, and of the graphs, that a Decoder keeps.
+const maxRememberedBytes = 4 << 20
+
+// definitions holds the flows or the graphs of the body being read, and remembers earlier ones.
+type definitions[T any] struct {
+	numbered   []*T
+	remembered map[string]*T
+	bytes      int
+}
+
+func (d *definitions[T]) read(r *reader, parse func(*reader) *T) {
+	encoded := r.rawBytes()
+	value := d.remembered[string(encoded)]
+	if value == nil {
+		inner := &reader{rest: encoded}
+		if value = parse(inner); inner.err != nil {
+			r.fail(inner.err)
+			return
+		}
+		if d.remembered == nil || d.bytes > maxRememberedBytes {
+			d.remembered, d.bytes = map[string]*T{}, 0
+		}
+		d.remembered[string(encoded)] = value
+		d.bytes += len(encoded)
+	}
+	d.numbered = append(d.numbered, value)
+}
+
+func (d *definitions[T]) get(number int) *T {
+	if number < 1 || number > len(d.numbered) {
+		return nil
+	}
+	return d.numbered[number-1]
+}

@@ -1,0 +1,204 @@
+package msg
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/weir/weir/pkg/job"
+)
+
+// Encoder writes records into the body of a commit. A body stands alone: it defines each flow and
+// graph before the first job that uses it. The zero Encoder is ready to use.
+type Encoder struct {
+	w writer
+	// flows and graphs number, from 1, the definitions in this body.
+	flows  map[*job.Flow]int
+	graphs map[*job.Graph]int
+}
+
+// Add appends a record.
+func (e *Encoder) Add(r Record) { r.write(e) }
+
+// Bytes returns the body. It is valid until the next Reset.
+func (e *Encoder) Bytes() []byte { return e.w }
+
+// Reset starts a new body.
+func (e *Encoder) Reset() {
+	e.w = e.w[:0]
+	clear(e.flows)
+	clear(e.graphs)
+}
+
+func (e *Encoder) begin(k kind, fields int) *writer {
+	e.w.array(1 + fields)
+	e.w.count(int(k))
+	return &e.w
+}
+
+// define returns the number of a flow or graph, and writes its definition if it has none yet.
+// The definition is wrapped in bytes so that a decoder can recognize it without parsing it.
+func define[T any](e *Encoder, numbers *map[*T]int, k kind, value *T, write func(*writer, *T)) int {
+	if n, ok := (*numbers)[value]; ok {
+		return n
+	}
+	if *numbers == nil {
+		*numbers = map[*T]int{}
+	}
+	var definition writer
+	write(&definition, value)
+	e.begin(k, 1).bytes(definition)
+	n := len(*numbers) + 1
+	(*numbers)[value] = n
+	return n
+}
+
+func (j *Job) write(e *Encoder) {
+	flow, graph := define(e, &e.flows, kindFlow, j.Flow, writeFlow), 0
+	if j.Graph != j.Flow.Graph {
+		graph = define(e, &e.graphs, kindGraph, j.Graph, writeGraph)
+	}
+	plain := j.Key == "" && len(j.Headers) == 0 && len(j.Script) == 0 && j.Origin == nil
+	fields := 16
+	if plain {
+		fields = 12
+	}
+	w := e.begin(kindJob, fields)
+	w.uint(j.Seq)
+	w.uint(j.Order)
+	w.string(j.ID)
+	w.count(flow)
+	w.count(graph)
+	w.time(j.Arrived)
+	w.duration(j.Injected.Sub(j.Arrived))
+	w.duration(j.Target)
+	w.count(j.Priority)
+	w.uint(j.Seed)
+	w.value(j.Data)
+	if plain {
+		return
+	}
+	w.string(j.Key)
+	writeMap(w, j.Headers, (*writer).string)
+	writeList(w, j.Script, writeStep)
+	writeOrigin(e, j.Origin)
+}
+
+// writeMap writes keys and values in turn, in order of key.
+func writeMap[V any](w *writer, m map[string]V, write func(*writer, V)) {
+	w.array(2 * len(m))
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		w.string(key)
+		write(w, m[key])
+	}
+}
+
+func writeStep(w *writer, s job.Step) {
+	w.array(5)
+	w.count(s.Round)
+	w.count(s.Task)
+	writeList(w, s.Times, (*writer).duration)
+	w.string(s.Label)
+	w.count(s.Elements)
+}
+
+func writeOrigin(e *Encoder, o *Origin) {
+	w := &e.w
+	if o == nil {
+		w.array(0)
+		return
+	}
+	w.array(6)
+	w.string(o.Stream)
+	w.uint(o.Position)
+	w.string(o.Fault)
+	w.count(o.Run)
+	w.count(o.Round)
+	w.array(len(o.Kept))
+	for _, kept := range o.Kept {
+		kept.write(e)
+	}
+}
+
+// An outcome's times are written as differences, which are short.
+func (o *Outcome) write(e *Encoder) {
+	plain := o.Label == "" && o.Elements == 0
+	fields := 16
+	if plain {
+		fields = 12
+	}
+	w := e.begin(kindOutcome, fields)
+	w.uint(o.Seq)
+	for _, n := range [...]int32{o.Round, o.Task, o.Instance, o.Attempt, o.Set} {
+		w.int(int64(n))
+	}
+	w.time(o.Active)
+	w.duration(o.Started.Sub(o.Active))
+	w.duration(o.Finished.Sub(o.Started))
+	w.duration(o.Finished.Sub(o.Started) - o.Work)
+	w.value(o.Output)
+	if plain {
+		return
+	}
+	w.string(o.Label)
+	w.int(int64(o.Elements))
+	w.string(o.Error)
+	w.time(o.Retry)
+}
+
+func (i *Inject) write(e *Encoder) {
+	w := e.begin(kindInject, 3)
+	w.uint(i.Seq)
+	w.uint(i.Order)
+	w.time(i.At)
+}
+
+func (c *Cancel) write(e *Encoder) {
+	w := e.begin(kindCancel, 2)
+	w.uint(c.Seq)
+	w.time(c.At)
+}
+
+func (r *Reject) write(e *Encoder) {
+	w := e.begin(kindReject, 4)
+	w.string(r.Flow)
+	w.count(r.Count)
+	w.count(r.Missed)
+	w.time(r.At)
+}
+
+func (s *Status) write(e *Encoder) {
+	w := e.begin(kindStatus, 7)
+	w.string(s.Server)
+	w.string(s.Policy)
+	w.count(s.Workers)
+	w.count(s.Queue)
+	w.count(s.MaxQueue)
+	w.count(s.Running)
+	w.time(s.At)
+}
+
+func (s *RunStart) write(e *Encoder) {
+	w := e.begin(kindRunStart, 3)
+	w.time(s.At)
+	w.time(s.Wall)
+	w.float(s.Speed)
+}
+
+func (r *RunEnd) write(e *Encoder)     { e.begin(kindRunEnd, 1).time(r.At) }
+func (*RunReported) write(e *Encoder)  { e.begin(kindRunReported, 0) }
+func (c *Checkpoint) write(e *Encoder) { e.begin(kindCheckpoint, 1).uint(c.Through) }
+
+func (a *Archived) write(e *Encoder) {
+	w := e.begin(kindArchived, 5)
+	w.bool(a.Failed)
+	w.uint(a.First)
+	w.count(a.Count)
+	writeList(w, a.Messages, (*writer).uint)
+	w.count(a.Bytes)
+}
+
+func (s *Shares) write(e *Encoder) {
+	w := e.begin(kindShares, 2)
+	w.string(s.Server)
+	writeMap(w, s.Weights, (*writer).float)
+}

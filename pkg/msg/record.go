@@ -1,0 +1,157 @@
+package msg
+
+import (
+	"time"
+
+	"github.com/weir/weir/pkg/job"
+)
+
+// Record is one fact in the log: a pointer to one of this package's record types.
+type Record interface{ write(e *Encoder) }
+
+// kind is the first field of every record. The numbers are stored, and never change.
+type kind int
+
+const (
+	kindFlow kind = iota + 1
+	kindGraph
+	kindJob
+	kindInject
+	kindCancel
+	kindReject
+	kindOutcome
+	kindStatus
+	kindRunStart
+	kindRunEnd
+	kindRunReported
+	kindArchived
+	kindCheckpoint
+	kindShares
+)
+
+// Job is an accepted job. The injector writes it.
+type Job struct {
+	job.Job
+	// Seq numbers the job in the order of acceptance, from 1. Other records name the job by it.
+	// A job that is retried keeps its id and gets a new Seq.
+	Seq uint64
+	// Order numbers the job in the order of injection, from 1. If it is 0 the job waits at the
+	// gate for an [Inject], and Injected means nothing.
+	Order    uint64
+	Injected job.Time
+	// Origin is nil for a job that was simply submitted.
+	Origin *Origin
+}
+
+// Origin says that a job came from a source, or from an earlier run of itself.
+type Origin struct {
+	// Stream identifies the source stream, and Position is the message's sequence in it.
+	Stream   string
+	Position uint64
+	// Fault, if set, is why the job cannot run. It fails as it arrives.
+	Fault string
+
+	// Run counts the job's earlier runs. This one resumes in Round, with Kept already done.
+	Run, Round int
+	Kept       []*Outcome
+}
+
+// Inject admits a job that waited at the gate. The injector writes it.
+type Inject struct {
+	Seq, Order uint64
+	At         job.Time
+}
+
+// Cancel ends a job. The injector writes it.
+type Cancel struct {
+	Seq uint64
+	At  job.Time
+}
+
+// Reject counts refused jobs of one flow. The injector writes it.
+type Reject struct {
+	Flow string
+	// Missed is how many of the Count jobs had a target.
+	Count, Missed int
+	At            job.Time
+}
+
+// Whole is the Instance of the outcome that ends a task, rather than one instance of it.
+const Whole = -1
+
+// NoList is the Elements of an output that a task fans out over, but that is no list.
+const NoList = -1
+
+// Outcome is the end of one attempt. The node of the task's server writes it.
+//
+// A task that fans out has outcomes for each instance, and then one for the [Whole], with Attempt 0.
+type Outcome struct {
+	Seq                   uint64
+	Round, Task, Instance int32
+	// Attempt counts from 1.
+	Attempt int32
+	// Set is the feasibility set that released the task, as a position in the graph's sets.
+	Set int32
+	// Elements is the length of the output, if another task fans out over it.
+	Elements int32
+	// Active is when the attempt joined the queue, and Started when it first got a worker.
+	Active, Started, Finished job.Time
+	// Work is how long it held a worker.
+	Work time.Duration
+	// Retry is when a failed attempt's successor becomes active, or 0 if this one is final.
+	Retry job.Time
+	// Label is [job.Failed] if the attempt failed, and then Error says why.
+	Label, Error string
+	Output       job.Value
+}
+
+// Failed reports whether the attempt failed.
+func (o *Outcome) Failed() bool { return o.Label == job.Failed }
+
+// EndsTask reports whether the outcome is its task's last, which dependants wait for.
+func (o *Outcome) EndsTask() bool { return o.Instance == Whole && o.Retry == 0 }
+
+// Status describes a server. Its node writes it on taking over, and as its queue changes.
+type Status struct {
+	Server, Policy string
+	Workers        int
+	// Queue leaves out the Running tasks. MaxQueue is the longest since the last Status.
+	Queue, MaxQueue, Running int
+	At                       job.Time
+}
+
+// RunStart begins a generated or replayed workload. The injector writes it.
+// From the wall-clock time Wall on, the pipeline's clock runs on from At, Speed times as fast.
+type RunStart struct {
+	At, Wall job.Time
+	Speed    float64
+}
+
+// RunEnd says that all jobs of the workload have arrived. The injector writes it.
+type RunEnd struct{ At job.Time }
+
+// RunReported says that the run's report was given, so the next run counts from nothing.
+// The collector writes it.
+type RunReported struct{}
+
+// Archived says where the histories of ended jobs were stored. The collector writes it.
+type Archived struct {
+	// Failed tells the archive of failed and cancelled jobs from that of completed ones.
+	Failed bool
+	// The jobs are the Count from First on, in the order in which that archive's jobs ended.
+	First uint64
+	Count int
+	// Messages are the sequences, in the archive's stream, of the frames of one commit.
+	Messages []uint64
+	Bytes    int
+}
+
+// Checkpoint says that the state after the log's message Through was stored, so that the log up
+// to there may be trimmed. The collector writes it.
+type Checkpoint struct{ Through uint64 }
+
+// Shares gives a server new weights for its flows. The collector writes it.
+type Shares struct {
+	Server  string
+	Weights map[string]float64
+}

@@ -1,0 +1,101 @@
+package bound
+
+import (
+	"math"
+	"time"
+
+	"github.com/weir/weir/pkg/job"
+)
+
+// slack forgives rounding, in ns of work, so that arrivals at exactly the rate never wait.
+// It is owed like any other work, so it does not add up.
+const slack = 0.5
+
+// bucket is one server's token bucket. Tokens are nanoseconds of work.
+type bucket struct {
+	rate, burst float64
+	// tokens is negative while growth is owed.
+	tokens float64
+	// spareDebt is the growth of background jobs. Only tokens that would overflow repay it.
+	spareDebt float64
+	filled    job.Time
+	// reserved is held, during one scan of the gate, for jobs whose turn comes earlier.
+	reserved float64
+}
+
+func (b *bucket) refill(now job.Time) {
+	if now <= b.filled {
+		return
+	}
+	b.tokens += b.rate * float64(now-b.filled)
+	b.filled = now
+	if over := b.tokens - b.burst; over > 0 {
+		b.tokens, b.spareDebt = b.burst, max(b.spareDebt-over, 0)
+	}
+}
+
+// ready is the earliest time from now on at which work fits beside what is reserved. Background
+// work fits only in a full bucket, so that it takes nothing that others could have saved up.
+func (b *bucket) ready(work time.Duration, background bool, now job.Time) job.Time {
+	b.refill(now)
+	need := min(float64(work), b.burst) + b.reserved
+	switch {
+	case work == 0:
+		return now
+	case need > b.burst, background && b.reserved > 0:
+		return job.Never
+	case background:
+		need = b.burst + b.spareDebt
+	}
+	if short := need - b.tokens; short > slack {
+		return max(now, b.filled).Add(time.Duration(min(math.Ceil((short-slack)/b.rate), 1<<62)))
+	}
+	return now
+}
+
+// Meter finds the least burst b with which a sequence of injections obeys a rate r.
+type Meter struct {
+	rate    float64
+	workers map[string]int
+	levels  map[string]*level
+	burst   float64
+	server  string
+}
+
+// level is the work on one server that is ahead of the rate.
+type level struct {
+	work, drain float64
+	at          job.Time
+}
+
+// NewMeter returns a meter for the given rate. A server that workers does not list has one worker.
+func NewMeter(rate float64, workers map[string]int) *Meter {
+	return &Meter{rate: rate, workers: workers, levels: map[string]*level{}}
+}
+
+// Add counts work injected for a server. A time before that server's last counts as its last.
+func (m *Meter) Add(at job.Time, server string, work time.Duration) {
+	l := m.levels[server]
+	if l == nil {
+		l = &level{drain: m.rate * float64(max(m.workers[server], 1)), at: at}
+		m.levels[server] = l
+	}
+	if at > l.at {
+		l.work, l.at = max(l.work-l.drain*float64(at-l.at), 0), at
+	}
+	if l.work += float64(work); l.work > m.burst {
+		m.burst, m.server = l.work, server
+	}
+}
+
+// AddJob counts what the gate charges for a job when it is injected.
+func (m *Meter) AddJob(at job.Time, j *job.Job) {
+	for i := range j.Graph.Len() {
+		m.Add(at, j.Graph.Task(i).Server, Charge(j, job.Attempt{Task: i, Number: 1}))
+	}
+}
+
+// Burst is the least b so far, and the server that needs it.
+func (m *Meter) Burst() (b time.Duration, server string) {
+	return time.Duration(min(math.Ceil(m.burst-slack), 1<<62)), m.server
+}

@@ -1,0 +1,141 @@
+package bound
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/estimate"
+	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/msg"
+)
+
+// Charge is what one instance of a task costs under the bound: its draw if it is emulated, and its
+// declared time if it has a handler.
+func Charge(j *job.Job, a job.Attempt) time.Duration {
+	if t := j.Graph.Task(a.Task); t.Handled {
+		return t.Mean()
+	}
+	return j.Takes(a)
+}
+
+// server is what the gate knows of one server.
+type server struct {
+	bucket
+	name string
+	// tasks counts those of accepted jobs that have not ended.
+	tasks int
+}
+
+// profile is what all jobs of one graph have in common.
+type profile struct {
+	// servers and tasks follow Graph.Servers.
+	servers []*server
+	tasks   []int
+	// learned is the measured time of each task that has a handler and declares none.
+	learned []estimate.Mean
+}
+
+// maxProfiles limits the cache, as each job of a trace may have a graph of its own.
+const maxProfiles = 16_384
+
+func (g *Gate) profile(graph *job.Graph) *profile {
+	if p := g.profiles[graph]; p != nil {
+		return p
+	}
+	p := &profile{tasks: make([]int, len(graph.Servers()))}
+	for _, name := range graph.Servers() {
+		p.servers = append(p.servers, g.server(name, 1))
+	}
+	for i := range graph.Len() {
+		p.tasks[graph.ServerOf(i)]++
+		if t := graph.Task(i); t.Handled && t.Mean() == 0 && p.learned == nil {
+			p.learned = make([]estimate.Mean, graph.Len())
+		}
+	}
+	if len(g.profiles) >= maxProfiles {
+		clear(g.profiles)
+	}
+	g.profiles[graph] = p
+	return p
+}
+
+func (g *Gate) server(name string, workers int) *server {
+	s := g.servers[name]
+	if s == nil {
+		s = &server{name: name}
+		if b := g.bound; b != nil {
+			s.bucket = bucket{rate: b.Rate * float64(workers), burst: float64(b.Burst), tokens: float64(b.Burst)}
+		}
+		g.servers[name] = s
+	}
+	return s
+}
+
+func (p *profile) charge(j *job.Job, a job.Attempt) time.Duration {
+	work := Charge(j, a)
+	if work == 0 && p.learned != nil {
+		return time.Duration(p.learned[a.Task].Or(0))
+	}
+	return work
+}
+
+// demand is one round of a job's work on each of its servers, with one instance of each task.
+type demand struct {
+	*profile
+	work       []time.Duration
+	background bool
+}
+
+// demand is valid until it is next called. Without a bound it has no work.
+func (g *Gate) demand(j *job.Job, round int) demand {
+	d := demand{profile: g.profile(j.Graph), background: j.Flow.Background}
+	if g.bound == nil {
+		return d
+	}
+	g.scratch = append(g.scratch[:0], make([]time.Duration, len(d.servers))...)
+	d.work = g.scratch
+	for i := range j.Graph.Len() {
+		sum := &d.work[j.Graph.ServerOf(i)]
+		*sum = time.Duration(job.Time(*sum).Add(d.charge(j, job.Attempt{Round: round, Task: i, Number: 1})))
+	}
+	return d
+}
+
+// ready is the earliest time from now on at which the demand fits on all of its servers.
+func (d demand) ready(now job.Time) job.Time {
+	at := now
+	for i, work := range d.work {
+		at = max(at, d.servers[i].ready(work, d.background, now))
+	}
+	return at
+}
+
+func (s *server) owe(work time.Duration, background bool, now job.Time) {
+	s.refill(now)
+	if background {
+		s.spareDebt += float64(work)
+	} else {
+		s.tokens -= float64(work)
+	}
+}
+
+// attempted learns from an outcome, and charges for the instances that it gives rise to.
+func (g *Gate) attempted(j *job.Job, o *msg.Outcome, now job.Time) {
+	p, from := g.profile(j.Graph), int(o.Task)
+	if p.learned != nil && o.Attempt > 0 && !o.Failed() && j.Graph.Task(from).Handled {
+		p.learned[from].Add(float64(o.Work))
+	}
+	if o.Elements <= 1 || !o.EndsTask() {
+		return
+	}
+	last := -1
+	for _, e := range j.Graph.Dependants(from) {
+		if e.Task == last || j.Graph.EachOf(e.Task) != from || !e.Met(o.Label) || int(o.Elements) > j.Graph.Task(e.Task).Each.Max {
+			continue
+		}
+		last = e.Task // a task has one edge for each of its sets, and they are adjacent
+		for i := 1; i < int(o.Elements); i++ {
+			work := p.charge(j, job.Attempt{Round: int(o.Round), Task: e.Task, Instance: i, Number: 1})
+			p.servers[j.Graph.ServerOf(e.Task)].owe(work, j.Flow.Background, now)
+		}
+	}
+}

@@ -1,0 +1,216 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/weir/weir/internal/pqueue"
+	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/msg"
+	"github.com/weir/weir/pkg/pipeline"
+	"github.com/weir/weir/pkg/policy"
+)
+
+// Server is one logical queue and its workers.
+type Server struct {
+	pipeline.Server
+	spec policy.Spec
+	// queue is nil unless the engine hosts the server.
+	queue            policy.Policy
+	queued, maxQueue int
+	// busy counts the workers that are held, also by attempts that were told to stop.
+	busy int
+	// preemptible lists the running emulated tasks, if the policy preempts.
+	preemptible []*Task
+	// lastActivated is when a task last joined the queue for the first time.
+	lastActivated job.Time
+
+	starts    window
+	timer     pqueue.Slot
+	undecided bool
+}
+
+func (s *Server) hosted() bool { return s.queue != nil }
+
+// Busy is the number of workers that hold a task.
+func (s *Server) Busy() int { return s.busy }
+
+// Status describes the server, and starts a new period for its MaxQueue.
+func (s *Server) Status(now job.Time) *msg.Status {
+	status := &msg.Status{
+		Server: s.Name, Policy: s.spec.String(), Workers: s.Workers,
+		Queue: s.queued, MaxQueue: s.maxQueue, Running: s.busy, At: now,
+	}
+	s.maxQueue = s.queued
+	return status
+}
+
+// Host makes the engine run a server. Jobs that were injected before then need [Engine.Adopt].
+// lastOwned is the latest time at which another engine may have started a task of the server's,
+// or 0: the server's limit is then taken to have been used up.
+func (e *Engine) Host(s *Server, lastOwned job.Time) {
+	s.queue = s.spec.New(policy.Setting{
+		Flows: e.Flows, Workers: s.Workers, Shares: s.Shares, PerJob: e.Pipeline.Objective == pipeline.PerJob,
+	})
+	s.starts = window{Limit: s.Limit}
+	if lastOwned > 0 && s.Limit.Count > 0 {
+		s.starts.notBefore = lastOwned.Add(s.Limit.Per)
+	}
+}
+
+// Drop stops running a server, and forgets all about it that was not committed.
+func (e *Engine) Drop(s *Server) {
+	for _, r := range e.rounds {
+		onServer := func(task int) bool { return r.plan.steps[task].server == s }
+		r.joins.Forget(r.Job.Graph, onServer)
+		for i := range r.tasks {
+			if state := &r.tasks[i]; onServer(i) {
+				e.abandonAll(state)
+				if state.local = false; !state.delivered {
+					state.outcome = nil
+				}
+			}
+		}
+	}
+	e.serverTimers.Remove(&s.timer)
+	s.queue = nil
+}
+
+func (e *Engine) enqueue(t *Task) {
+	s := t.step.server
+	if t.state != paused {
+		t.state, s.lastActivated = queued, max(s.lastActivated, t.Active)
+	}
+	s.queue.Add(&t.Task)
+	s.queued++
+	e.reconsider(s)
+}
+
+func (s *Server) dequeue(t *Task) {
+	s.queue.Remove(&t.Task)
+	s.queued--
+}
+
+func (e *Engine) dispatch(s *Server, now job.Time) {
+	wake := job.Never
+	if s.spec.Preempt > 0 && s.queued > 0 && !e.draining && s.starts.opens() <= now {
+		e.suspendEmulated(s, now)
+	}
+	for s.busy < s.Workers && s.queued > 0 {
+		t := e.tasks.byID[s.queue.Next(now).ID]
+		if t.state == queued {
+			if e.draining {
+				break
+			}
+			if opens := s.starts.opens(); opens > now {
+				wake = opens
+				break
+			}
+			s.starts.add(now)
+		}
+		s.dequeue(t)
+		e.run(t, now)
+	}
+	s.maxQueue = max(s.maxQueue, s.queued)
+	if s.queued > 0 && len(s.preemptible) > 0 {
+		wake = min(wake, now.Add(s.spec.Preempt))
+	}
+	e.serverTimers.Remove(&s.timer)
+	if wake != job.Never {
+		e.serverTimers.Push(e.timerKey(wake), s, &s.timer)
+	}
+}
+
+// run gives a worker to a task that has left the queue.
+func (e *Engine) run(t *Task, now job.Time) {
+	s, resumed := t.step.server, t.state == paused
+	s.busy++
+	t.state, t.since = running, now
+	if !resumed {
+		t.started = now
+	}
+	switch {
+	case e.emulates(t):
+		if !resumed {
+			t.needs = e.emulatedTime(t)
+		}
+		e.taskTimers.Push(e.timerKey(now.Add(t.needs-t.work)), t, &t.timer)
+		if s.spec.Preempt > 0 && !t.Spec().Handled {
+			s.preemptible = append(s.preemptible, t)
+		}
+	case resumed:
+		e.Runner.Resume(t)
+	default:
+		e.Runner.Start(t)
+	}
+}
+
+// vacate takes the worker from a running task.
+func (e *Engine) vacate(t *Task, now job.Time) {
+	s := t.step.server
+	s.busy--
+	t.work += now.Sub(t.since)
+	e.taskTimers.Remove(&t.timer)
+	for i, other := range slices.Backward(s.preemptible) {
+		if other == t {
+			s.preemptible = slices.Delete(s.preemptible, i, i+1)
+			break
+		}
+	}
+	e.reconsider(s)
+}
+
+// suspendEmulated returns the running emulated tasks to the queue, to compete again.
+func (e *Engine) suspendEmulated(s *Server, now job.Time) {
+	s.undecided = true // it is being decided
+	for len(s.preemptible) > 0 {
+		e.suspend(s.preemptible[len(s.preemptible)-1], now)
+	}
+	s.undecided = false
+}
+
+func (e *Engine) suspend(t *Task, now job.Time) {
+	e.vacate(t, now)
+	t.state = paused
+	e.enqueue(t)
+}
+
+// Yield offers a running handler's worker to the queue. If it returns true the handler must wait
+// for [Runner.Resume] or [Runner.Stop], which the next Dispatch may call at once.
+func (e *Engine) Yield(t *Task, now job.Time) bool {
+	s := t.step.server
+	if t.state != running || s.spec.Preempt == 0 || s.queued == 0 || e.draining || s.starts.opens() > now {
+		return false
+	}
+	if now.Sub(t.since) < s.spec.Preempt && s.lastActivated <= t.since {
+		return false
+	}
+	e.suspend(t, now)
+	return true
+}
+
+// window keeps a server's limit: at most Count starts in any interval shorter than Per.
+type window struct {
+	pipeline.Limit
+	notBefore job.Time
+	// times is a ring of the last Count starts, and oldest the position of the earliest.
+	times  []job.Time
+	oldest int
+}
+
+// opens is the earliest time for another start.
+func (w *window) opens() job.Time {
+	if w.Count == 0 || len(w.times) < w.Count {
+		return w.notBefore
+	}
+	return w.times[w.oldest].Add(w.Per)
+}
+
+func (w *window) add(now job.Time) {
+	switch {
+	case w.Count == 0:
+	case len(w.times) < w.Count:
+		w.times = append(w.times, now)
+	default:
+		w.times[w.oldest], w.oldest = now, (w.oldest+1)%w.Count
+	}
+}

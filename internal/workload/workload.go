@@ -1,0 +1,122 @@
+// Package workload makes jobs arrive: generated from a pipeline's flows, replayed from a trace,
+// or chosen by an adversary.
+package workload
+
+import (
+	"errors"
+	"io"
+
+	"github.com/weir/weir/internal/bound"
+	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/msg"
+)
+
+// Workload describes arrivals. It can be opened any number of times, also at once.
+type Workload interface {
+	// Open starts the arrivals at the given time. The same seed gives the same jobs.
+	Open(seed uint64, start job.Time) Feed
+}
+
+// Feed gives the jobs of one run, in order of arrival.
+type Feed interface {
+	// Next returns a job that has arrived by now. If there is none it returns when to ask again,
+	// which is job.Never if that depends on the gate, or io.EOF if no more will come.
+	Next(now job.Time, gate *bound.Gate) (j *msg.Job, wake job.Time, err error)
+}
+
+// Timed is the feed of jobs whose arrivals do not depend on the gate. next gives them in order,
+// with Arrived counted from 0, and then io.EOF.
+func Timed(start job.Time, next func() (job.Job, error)) Feed {
+	return &timed{start: start, next: next}
+}
+
+type timed struct {
+	start job.Time
+	next  func() (job.Job, error)
+	ahead *msg.Job
+}
+
+func (f *timed) Next(now job.Time, _ *bound.Gate) (*msg.Job, job.Time, error) {
+	if f.ahead == nil {
+		j, err := f.next()
+		if err != nil {
+			return nil, job.Never, err
+		}
+		j.Arrived = f.start.Add(j.Arrived.Sub(0))
+		f.ahead = &msg.Job{Job: j}
+	}
+	j := f.ahead
+	if j.Arrived > now {
+		return nil, j.Arrived, nil
+	}
+	f.ahead = nil
+	return j, now, nil
+}
+
+// Pump moves jobs from a feed through a gate, and gives the records that result.
+// It is the part of the injector that a simulation shares.
+type Pump struct {
+	Gate *bound.Gate
+	// Feed is nil if there is none, or it has ended.
+	Feed Feed
+	// Emit takes each record for the log.
+	Emit func(msg.Record)
+
+	feedWake job.Time
+}
+
+// Step injects the waiting jobs that fit at now, and offers at most limit jobs that have arrived.
+func (p *Pump) Step(now job.Time, limit int) error {
+	p.admit(now)
+	for ; p.Feed != nil && limit > 0; limit-- {
+		j, wake, err := p.Feed.Next(now, p.Gate)
+		p.feedWake = wake
+		switch {
+		case errors.Is(err, io.EOF):
+			p.Feed = nil
+			p.Emit(&msg.RunEnd{At: now})
+		case err != nil:
+			return err
+		case j == nil:
+			return nil
+		default:
+			if p.Offer(j, now) != nil {
+				p.Emit(Rejection(&j.Job, now))
+			}
+		}
+	}
+	return nil
+}
+
+// Offer puts one job to the gate. The caller records a refusal.
+func (p *Pump) Offer(j *msg.Job, now job.Time) *bound.Refusal {
+	refusal := p.Gate.Offer(j, now)
+	if refusal == nil {
+		p.Emit(j)
+		p.admit(now)
+	}
+	return refusal
+}
+
+// Rejection is the record of one refused job.
+func Rejection(j *job.Job, now job.Time) *msg.Reject {
+	r := &msg.Reject{Flow: j.Flow.Name, Count: 1, At: now}
+	if j.Target > 0 {
+		r.Missed = 1
+	}
+	return r
+}
+
+// Wake is when Step should next be called, if no job ends before. It may be in the past.
+func (p *Pump) Wake() job.Time {
+	if p.Feed == nil {
+		return p.Gate.Wake()
+	}
+	return min(p.Gate.Wake(), p.feedWake)
+}
+
+func (p *Pump) admit(now job.Time) {
+	for inject := p.Gate.Admit(now); inject != nil; inject = p.Gate.Admit(now) {
+		p.Emit(inject)
+	}
+}

@@ -1,0 +1,107 @@
+package trace
+
+import (
+	"bytes"
+	"errors"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// format is one kind of trace file. To add one, write its file and list it in formats.
+type format struct {
+	name string
+	// matches reports whether a file that starts so is of this format.
+	matches func(*head) bool
+	// read hands the importer each job of the file, or else each part, through a joiner.
+	read    func(*input) error
+	inParts bool
+}
+
+// formats are tried in order. The native format comes last, and takes any JSON.
+var formats = []format{
+	{name: "wfformat", matches: isWorkflow, read: readWorkflows},
+	{name: nativeName, matches: func(h *head) bool { return h.json }, read: readNative},
+}
+
+// headBytes is how much of a file decides its format.
+const headBytes = 256 << 10
+
+// head is the start of a file.
+type head struct {
+	text []byte
+	// body is text without its leading blank lines and comments.
+	body []byte
+	json bool
+	// keys holds the keys of the first JSON object, and as "a.b" those of the first object under each.
+	keys map[string]bool
+}
+
+func newHead(text []byte) *head {
+	h := &head{text: text, body: bytes.TrimSpace(text), keys: map[string]bool{}}
+	for isComment(h.body) {
+		_, rest, _ := bytes.Cut(h.body, []byte("\n"))
+		h.body = bytes.TrimSpace(rest)
+	}
+	opened := bytes.TrimLeft(h.body, "[ \t\r\n")
+	if h.json = len(h.body) > 0 && (len(opened) == 0 || opened[0] == '{' || opened[0] == ']'); h.json {
+		h.findKeys(jsontext.NewDecoder(bytes.NewReader(opened), lenientJSON...))
+	}
+	return h
+}
+
+func isComment(line []byte) bool {
+	return bytes.HasPrefix(line, []byte("#")) || bytes.HasPrefix(line, []byte("//"))
+}
+
+// findKeys goes as far as the first object is whole and sound.
+func (h *head) findKeys(dec *jsontext.Decoder) {
+	var outer string
+	for {
+		token, err := dec.ReadToken()
+		depth := dec.StackDepth()
+		if err != nil || depth == 0 {
+			return
+		}
+		if kind, n := dec.StackIndex(depth); kind != '{' || n%2 == 0 || token.Kind() != '"' {
+			continue
+		}
+		if depth == 1 {
+			outer = token.String()
+			h.keys[outer] = true
+		} else if depth <= 3 && len(outer) < 32 {
+			h.keys[outer+"."+token.String()] = true
+		}
+	}
+}
+
+// has reports whether the file is foreign JSON with any of the keys.
+func (h *head) has(keys ...string) bool {
+	for _, key := range keys {
+		if h.keys[key] {
+			return !h.keys["at"]
+		}
+	}
+	return false
+}
+
+func detect(h *head) (*format, error) {
+	for i := range formats {
+		if formats[i].matches(h) {
+			return &formats[i], nil
+		}
+	}
+	text := string(h.text)
+	switch {
+	case len(h.body) == 0:
+		return nil, errors.New("the file is empty")
+	case strings.HasPrefix(text, "PK\x03\x04"), strings.HasPrefix(text, "\xd0\xcf\x11\xe0"):
+		return nil, errors.New("this is a workbook or a zip archive; save the sheet as CSV, or unpack it")
+	case strings.HasPrefix(text[min(len(text), 257):], "ustar"):
+		return nil, errors.New("this is a tar archive; unpack it, and name the folder")
+	case strings.Contains(text, "\x00"):
+		return nil, errors.New("this is not text; a trace is JSON or CSV, plain or compressed with gzip")
+	}
+	return nil, errors.New("the format is unknown: it is not JSON Lines, WfFormat, Jaeger, OTLP/JSON, Zipkin or " +
+		"Alibaba's batch_task, nor CSV with the columns job, task, server, at and time")
+}

@@ -1,0 +1,189 @@
+package trace
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/internal/textio"
+)
+
+// source is one file to read.
+type source struct {
+	path string
+	// size is -1 if it is unknown.
+	size int64
+	// optional marks a file that lay in a folder, with a name that does not promise a trace.
+	optional bool
+}
+
+func (s source) name() string {
+	if s.path == "-" {
+		return "stdin"
+	}
+	return s.path
+}
+
+func listSources(paths []string) ([]source, error) {
+	var sources []source
+	for _, path := range paths {
+		if path == "-" {
+			sources = append(sources, source{path: path, size: -1})
+			continue
+		}
+		info, err := os.Stat(path)
+		switch {
+		case err != nil:
+			return nil, fileError(path, err)
+		case info.IsDir():
+			found, err := listFolder(path)
+			if err != nil {
+				return nil, err
+			}
+			sources = append(sources, found...)
+		case info.Mode().IsRegular():
+			sources = append(sources, source{path: path, size: info.Size()})
+		default:
+			sources = append(sources, source{path: path, size: -1})
+		}
+	}
+	return sources, nil
+}
+
+// listFolder lists the regular files under root in order of name, but for hidden ones.
+func listFolder(root string) (sources []source, err error) {
+	err = fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
+		path := filepath.Join(root, name)
+		if err != nil {
+			return fileError(path, err)
+		}
+		if name != "." && strings.HasPrefix(entry.Name(), ".") {
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+			return nil
+		}
+		info, err := os.Stat(path)
+		if err != nil {
+			return fileError(path, err)
+		}
+		if info.Mode().IsRegular() {
+			ext := filepath.Ext(strings.TrimSuffix(strings.ToLower(name), ".gz"))
+			promised := slices.Contains([]string{".json", ".jsonl", ".ndjson", ".csv", ".tsv"}, ext)
+			sources = append(sources, source{path, info.Size(), !promised || info.Size() == 0})
+		}
+		return nil
+	})
+	if err == nil && len(sources) == 0 {
+		err = errorAt(Pos{File: root}, "the folder has no files")
+	}
+	return sources, err
+}
+
+func fileError(path string, err error) *Error {
+	if e, ok := errors.AsType[*fs.PathError](err); ok {
+		err = e.Err
+	}
+	return &Error{Pos{File: path}, err}
+}
+
+// input is one file's text, on its way to a format.
+type input struct {
+	*importer
+	text *bufio.Reader
+	head *head
+	file int
+}
+
+func (in *input) at(line int) place { return place{in.file, line} }
+
+func (in *input) posAt(line int) Pos { return in.pos(in.at(line)) }
+
+func (im *importer) readSource(s source) error {
+	raw := cmp.Or[io.Reader](im.opts.Stdin, os.Stdin)
+	if s.path != "-" {
+		file, err := os.Open(s.path)
+		if err != nil {
+			return fileError(s.path, err)
+		}
+		defer file.Close()
+		raw = file
+	}
+	counted := &countingReader{r: raw, im: im}
+	in := &input{importer: im, file: len(im.trace.files)}
+	f, err := in.open(counted)
+	if err != nil && s.optional {
+		im.warn(Skipped, Pos{File: s.name()}, "a file that is no trace")
+		return nil
+	}
+	if err != nil {
+		return fileError(s.name(), err)
+	}
+	im.trace.files = append(im.trace.files, s.name())
+	if !slices.Contains(im.formats, f.name) {
+		im.formats = append(im.formats, f.name)
+	}
+	im.keepOffsets = im.keepOffsets && f.name == nativeName
+	im.progress.twoPasses = f.inParts
+	return f.read(in)
+}
+
+// open undoes compression and encoding, and finds the format.
+func (in *input) open(raw io.Reader) (*format, error) {
+	buffered := bufio.NewReader(raw)
+	raw = buffered
+	if magic, _ := buffered.Peek(2); bytes.Equal(magic, []byte{0x1f, 0x8b}) {
+		unzipped, err := gzip.NewReader(buffered)
+		if err != nil {
+			return nil, gzipError(err)
+		}
+		raw = gzipReader{unzipped}
+	}
+	text := textio.NewReader(raw)
+	start, err := io.ReadAll(io.LimitReader(text, headBytes))
+	if err != nil {
+		return nil, err
+	}
+	in.head = newHead(start)
+	in.text = bufio.NewReaderSize(io.MultiReader(bytes.NewReader(start), text), 64<<10)
+	return detect(in.head)
+}
+
+// gzipReader says that its errors are those of the compression.
+type gzipReader struct{ r io.Reader }
+
+func (g gzipReader) Read(p []byte) (int, error) {
+	n, err := g.r.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = gzipError(err)
+	}
+	return n, err
+}
+
+func gzipError(err error) error {
+	return fmt.Errorf("the compressed data is damaged or cut short: %w", err)
+}
+
+// countingReader reports progress, and ends the reading when the context does.
+type countingReader struct {
+	r  io.Reader
+	im *importer
+}
+
+func (c *countingReader) Read(p []byte) (int, error) {
+	if err := c.im.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := c.r.Read(p)
+	c.im.progress.read(int64(n))
+	return n, err
+}

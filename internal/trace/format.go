@@ -18,10 +18,17 @@ type format struct {
 	inParts bool
 }
 
-// formats are tried in order. The native format comes last, and takes any JSON.
+// formats are tried in order. The native format takes any JSON that the others leave.
 var formats = []format{
 	{name: "wfformat", matches: isWorkflow, read: readWorkflows},
+	{name: "otlp", matches: isOTLP, read: readOTLP, inParts: true},
+	{name: "jaeger", matches: isJaeger, read: readJaeger, inParts: true},
+	{name: "zipkin", matches: isZipkin, read: readZipkin, inParts: true},
 	{name: nativeName, matches: func(h *head) bool { return h.json }, read: readNative},
+	{name: "alibaba", matches: isAlibaba, read: readAlibaba, inParts: true},
+	{name: "csv", matches: isCSV, read: readCSV, inParts: true},
+	// This finds JSON Lines whose first line is broken.
+	{name: nativeName, matches: func(h *head) bool { return bytes.Contains(h.text, []byte(`"at":`)) }, read: readNative},
 }
 
 // headBytes is how much of a file decides its format.

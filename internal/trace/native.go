@@ -38,7 +38,7 @@ type nativeReader struct {
 func readNative(in *input) error {
 	r := &nativeReader{in: in, times: newTimeParser(in.importer)}
 	r.dec = jsontext.NewDecoder(&r.line)
-	if first, _, _ := bytes.Cut(in.head.body, []byte("\n")); first[0] == '[' || len(bytes.TrimSpace(first)) == 1 {
+	if first, _, _ := bytes.Cut(in.head.body, []byte("\n")); in.head.json && (first[0] == '[' || len(bytes.TrimSpace(first)) == 1) {
 		return readDocuments(in, r.readIndented)
 	}
 	lines := lineReader{text: in.text}

@@ -24,7 +24,7 @@ type doubt struct {
 	number string
 }
 
-func newDecimalMarks(option string, separator rune) *decimalMarks {
+func newDecimalMarks(option string, separator byte) *decimalMarks {
 	m := &decimalMarks{usual: '.', proven: map[byte]bool{}, doubtful: map[byte]doubt{}}
 	m.given = map[string]byte{"point": '.', "comma": ','}[option]
 	if separator == ';' {

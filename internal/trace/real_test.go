@@ -40,9 +40,6 @@ func TestRealTraces(t *testing.T) {
 	}
 	for name, want := range all.Files {
 		t.Run(name, func(t *testing.T) {
-			if !strings.HasPrefix(name, "wf") {
-				t.Skip()
-			}
 			tr := mustOpenPaths(t, Options{}, filepath.Join(dir, name))
 			if format := tr.Summary().Format; !strings.HasPrefix(name, format) {
 				t.Fatalf("the format is taken for %s", format)

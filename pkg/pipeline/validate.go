@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/weir/weir/internal/suggest"
 	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/policy"
 )
 
 const (
@@ -102,8 +104,8 @@ func illegalInName(r rune) bool {
 }
 
 func (c *checker) policy(at path, spec string) {
-	if spec != "" {
-		c.name(at, spec)
+	if _, err := policy.Parse(cmp.Or(spec, "auto")); err != nil {
+		c.failf(at, "%w", err)
 	}
 }
 

@@ -7,10 +7,13 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/weir/weir/internal/suggest"
+	"github.com/weir/weir/internal/template"
 	"github.com/weir/weir/pkg/job"
 )
 
@@ -68,29 +71,79 @@ func (c *checker) handler(at path, t *Task) {
 	case t.HTTP != "":
 		c.request(at, t)
 	case t.Publish != "":
-		if err := checkSubject(placeholder.ReplaceAllString(t.Publish, "x"), false); err != nil {
+		if err := checkSubject(c.template(at.to("publish"), t, t.Publish), false); err != nil {
 			c.failf(at.to("publish"), "%s %w", quote(t.Publish), err)
 		}
 	}
-	c.headers(at, t.Headers)
+	c.headers(at, t)
+	if t.Body != "" {
+		c.template(at.to("body"), t, t.Body)
+	}
 	if t.Output != "" && !slices.Contains(outputs, t.Output) {
 		c.failf(at.to("output"), "%s is unknown%s", quote(t.Output), oneOf(t.Output, outputs))
 	}
 }
 
-var placeholder = regexp.MustCompile(`\{\{.*?\}\}`)
+// standIn takes the place of a template's fields. It is legal in a host, a port and a subject.
+const standIn = "0"
+
+// template checks text that t fills from its request, and returns a sample of the result.
+func (c *checker) template(at path, t *Task, text string) string {
+	parsed, err := template.Parse(text)
+	if !utf8.ValidString(text) {
+		err = errors.New("is not UTF-8")
+	}
+	if err != nil {
+		c.failf(at, "%w", err)
+		return standIn
+	}
+	for _, f := range parsed.Fields() {
+		switch {
+		case c.faults.full():
+		case (f.Root == template.Item || f.Root == template.Index) && t.Each == nil:
+			c.failf(at, `{{%s}} needs the task to have "each"`, f)
+		case f.Root == template.Inputs && len(f.Path) > 0:
+			if inputs := t.dependencies(); !slices.Contains(inputs, f.Path[0]) {
+				c.failf(at, "{{%s}}: the task does not depend directly on %s%s", f, quote(f.Path[0]), suggest.Hint(f.Path[0], inputs))
+			}
+		}
+	}
+	var sample strings.Builder
+	for _, part := range parsed.Parts {
+		if len(part.Fields) > 0 {
+			part.Text = standIn
+		}
+		sample.WriteString(part.Text)
+	}
+	return sample.String()
+}
+
+// dependencies lists the tasks in any of t's feasibility sets.
+func (t *Task) dependencies() []string {
+	names := append(slices.Concat(t.AfterAny...), t.After...)
+	for _, c := range t.When {
+		names = append(names, c.Task)
+	}
+	if t.Each != nil {
+		names = append(names, t.Each.Of)
+	}
+	return names
+}
 
 func (c *checker) process(at path, t *Task) {
 	if strings.TrimSpace(t.Run[0]) == "" {
 		c.failf(at.to("run"), "the program's name is blank")
 	}
-	if slices.ContainsFunc(t.Run, func(arg string) bool { return strings.Contains(arg, "\x00") }) {
-		c.failf(at.to("run"), "an argument cannot hold a zero byte")
+	for i, arg := range t.Run {
+		if at := at.to("run", strconv.Itoa(i)); strings.Contains(c.template(at, t, arg), "\x00") {
+			c.failf(at, "an argument cannot hold a zero byte")
+		}
 	}
+	c.template(at.to("stdin"), t, t.Stdin)
 	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
 		if name == "" || !oneWord(name) || strings.Contains(name, "=") {
 			c.failf(at.to("env", name), `the name of a variable cannot be empty, or hold spaces or "="`)
-		} else if strings.Contains(t.Env[name], "\x00") {
+		} else if strings.Contains(c.template(at.to("env", name), t, t.Env[name]), "\x00") {
 			c.failf(at.to("env", name), "a variable cannot hold a zero byte")
 		}
 	}
@@ -101,24 +154,25 @@ func (c *checker) request(at path, t *Task) {
 	if t.Method != "" && (!httpToken.MatchString(t.Method) || t.Method != strings.ToUpper(t.Method)) {
 		c.failf(at.to("method"), "%s is not an HTTP method%s", quote(t.Method), oneOf(t.Method, []string{"GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"}))
 	}
-	if strings.HasPrefix(t.HTTP, "{{") {
-		return // The scheme and host come from the node's environment.
+	sample := c.template(at.to("http"), t, t.HTTP)
+	if sample == standIn && t.HTTP != standIn || strings.HasPrefix(t.HTTP, "{{") {
+		return // The template is at fault, or the scheme comes from the node's environment.
 	}
-	u, err := url.Parse(placeholder.ReplaceAllString(t.HTTP, "0"))
+	u, err := url.Parse(sample)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
 		c.failf(at.to("http"), "expected a URL such as https://host/path")
 	}
 }
 
-func (c *checker) headers(at path, headers map[string]string) {
+func (c *checker) headers(at path, t *Task) {
 	seen := map[string]string{}
-	for _, name := range slices.Sorted(maps.Keys(headers)) {
+	for _, name := range slices.Sorted(maps.Keys(t.Headers)) {
 		switch twin := seen[strings.ToLower(name)]; {
 		case !httpToken.MatchString(name):
 			c.failf(at.to("headers", name), "is not the name of a header")
 		case twin != "":
 			c.failf(at.to("headers", name), "is the same header as %s", quote(twin))
-		case strings.ContainsFunc(headers[name], func(r rune) bool { return r != '\t' && unicode.IsControl(r) }):
+		case strings.ContainsFunc(c.template(at.to("headers", name), t, t.Headers[name]), func(r rune) bool { return r != '\t' && unicode.IsControl(r) }):
 			c.failf(at.to("headers", name), "a header cannot hold a line break or another control character")
 		}
 		seen[strings.ToLower(name)] = name

@@ -7,7 +7,7 @@ keep: {completed: 1h, failed: 72h, jobs: 5000, bytes: 100MB}
 overhead: {hop: 200us, dispatch: 20us}
 servers:
   web: {workers: 4, limit: 50/s}
-  db: {policy: shares, shares: {checkout: 3, digest: 0.5}}
+  db: {policy: 'priority:guard=5s', shares: {checkout: 3, digest: 0.5}}
   idle: {}
 links:
   - {from: web, to: db, latency: 1ms, bandwidth: 10MB/s}

@@ -57,11 +57,12 @@ func (d Dist) Quantile(p float64) time.Duration {
 	case Exponential:
 		ns *= -math.Log(1 - p)
 	case Uniform:
-		ns = float64(d.Min) + p*float64(d.Max-d.Min)
+		return min(d.Min+time.Duration(p*float64(d.Max-d.Min)+0.5), d.Max)
 	case Lognormal:
-		if d.Shape > 0 {
-			ns *= math.Exp(d.Shape*math.Sqrt2*math.Erfinv(2*p-1) - d.Shape*d.Shape/2)
+		if d.Shape == 0 {
+			return d.Mean
 		}
+		ns *= math.Exp(d.Shape*math.Sqrt2*math.Erfinv(2*p-1) - d.Shape*d.Shape/2)
 	case Pareto:
 		ns *= (d.Shape - 1) / d.Shape * math.Pow(1-p, -1/d.Shape)
 	}

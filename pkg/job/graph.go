@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // ErrNotDoable means that some task of a graph can never become feasible.
@@ -158,7 +157,7 @@ func (g *Graph) resolveSets() error {
 		}
 		g.nodes[i].firstSet = len(g.sets)
 		for _, names := range alternatives {
-			if dependencies += len(common) + max(len(names), 1); dependencies > MaxDependencies {
+			if dependencies += max(len(common)+len(names), 1); dependencies > MaxDependencies {
 				return &Error{Task: t.Name, Err: fmt.Errorf("the job has more than %d dependencies, which is the limit", MaxDependencies)}
 			}
 			needs, err := g.appendNeeds(slices.Clip(common), t.Name, "after_any", names)
@@ -270,6 +269,6 @@ func (g *Graph) resolveCondition(task, key string, c Condition) (int, error) {
 	}
 	return 0, &Error{
 		Task: task, Key: key, Unknown: c.Label, Known: known,
-		Err: fmt.Errorf("task %q has no label %q; its outcomes are %s", c.Task, c.Label, strings.Join(known, ", ")),
+		Err: fmt.Errorf("task %q has no label %q; its labels are %q", c.Task, c.Label, known),
 	}
 }

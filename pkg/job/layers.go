@@ -1,12 +1,9 @@
 package job
 
 import (
-	"container/heap"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // Layer is task i's layer: 1 for an initial task, and j for one that first becomes feasible when
@@ -68,90 +65,6 @@ func (g *Graph) assignLayers() error {
 		Err:  fmt.Errorf("%w: these tasks wait on a cycle, and get no layer: %s", ErrNotDoable, strings.Join(names, ", ")),
 	}
 }
-
-// Path is the longest way from the end of a task to the end of its job.
-type Path struct {
-	// Next is the following task on the way, or -1.
-	Next int
-	// Length counts the later tasks' times and activation delays.
-	Length time.Duration
-}
-
-// Paths gives each task's [Path] if task i takes takes(i). For a task that leads to the result,
-// the way ends there. Only edges to later layers count, which leaves out the cycles that a way out
-// through an OR allows.
-func (g *Graph) Paths(takes func(i int) time.Duration) []Path {
-	order := make([]int, len(g.nodes))
-	for i := range order {
-		order[i] = i
-	}
-	slices.SortStableFunc(order, func(a, b int) int { return g.Layer(b) - g.Layer(a) })
-	paths := make([]Path, len(g.nodes))
-	toResult := make([]bool, len(g.nodes))
-	for _, i := range order {
-		p := &paths[i]
-		if p.Next, toResult[i] = -1, i == g.result; toResult[i] {
-			continue
-		}
-		for _, e := range g.Dependants(i) {
-			if g.Layer(e.Task) <= g.Layer(i) || toResult[i] && !toResult[e.Task] {
-				continue
-			}
-			length := time.Duration(Time(paths[e.Task].Length).Add(g.Task(e.Task).Delay).Add(takes(e.Task)))
-			if p.Next < 0 || length > p.Length || toResult[e.Task] != toResult[i] {
-				p.Next, p.Length, toResult[i] = e.Task, length, toResult[e.Task]
-			}
-		}
-	}
-	return paths
-}
-
-// CriticalPath is the delay of one round of a lone job that never waits for a worker, if task i
-// takes takes(i) and every branch is taken.
-func (g *Graph) CriticalPath(takes func(i int) time.Duration) time.Duration {
-	missing := make([]int, len(g.sets))
-	released := make([]bool, len(g.nodes))
-	var running endings
-	release := func(i int, at Time) {
-		if !released[i] {
-			released[i] = true
-			heap.Push(&running, ending{at.Add(g.Task(i).Delay).Add(takes(i)), i})
-		}
-	}
-	for id, set := range g.sets {
-		if missing[id] = len(set.Needs); missing[id] == 0 {
-			release(set.Task, 0)
-		}
-	}
-	var last ending
-	for len(running) > 0 {
-		last = running[0]
-		heap.Pop(&running)
-		if last.task == g.result {
-			break
-		}
-		for _, e := range g.Dependants(last.task) {
-			if missing[e.Set]--; missing[e.Set] == 0 {
-				release(e.Task, last.at)
-			}
-		}
-	}
-	return time.Duration(last.at)
-}
-
-type ending struct {
-	at   Time
-	task int
-}
-
-// endings is a heap, earliest first.
-type endings []ending
-
-func (h endings) Len() int           { return len(h) }
-func (h endings) Less(i, j int) bool { return h[i].at < h[j].at }
-func (h endings) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *endings) Push(x any)        { *h = append(*h, x.(ending)) }
-func (h *endings) Pop() any          { *h = (*h)[:len(*h)-1]; return nil }
 
 // Link is an edge of a topology: some task on To depends on one on From.
 type Link struct{ From, To string }

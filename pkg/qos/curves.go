@@ -97,23 +97,25 @@ type Points []Point
 
 // Cost implements [Curve].
 func (c Points) Cost(ms float64) float64 {
-	from, slope := c.segment(ms)
-	return from.Cost + slope*(ms-Millis(from.Delay))
+	from, to, slope := c.segment(ms)
+	// Rounding must not carry the line above the next corner, from where it would fall.
+	return min(from.Cost+slope*(ms-Millis(from.Delay)), to.Cost)
 }
 
 // LogSlope implements [Curve]. At a corner it is that of the line to the right.
 func (c Points) LogSlope(ms float64) float64 {
-	_, slope := c.segment(ms)
+	_, _, slope := c.segment(ms)
 	return math.Log(slope)
 }
 
-func (c Points) segment(ms float64) (from Point, slope float64) {
+func (c Points) segment(ms float64) (from, to Point, slope float64) {
 	next := sort.Search(len(c), func(i int) bool { return Millis(c[i].Delay) > ms })
 	if next == 0 || next == len(c) {
-		return c[max(next-1, 0)], 0
+		end := c[max(next-1, 0)]
+		return end, end, 0
 	}
-	from, to := c[next-1], c[next]
-	return from, (to.Cost - from.Cost) / Millis(to.Delay-from.Delay)
+	from, to = c[next-1], c[next]
+	return from, to, (to.Cost - from.Cost) / Millis(to.Delay-from.Delay)
 }
 
 func (c Points) validate() error {

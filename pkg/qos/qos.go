@@ -27,6 +27,9 @@ const horizonMS = float64(math.MaxInt64) / 1e6
 
 // Validate reports why c is not a usable curve: it falls, or gives NaN or infinity.
 func Validate(c Curve) error {
+	if c == nil {
+		return errors.New("there is no curve")
+	}
 	if err := c.validate(); err != nil {
 		return err
 	}
@@ -36,6 +39,9 @@ func Validate(c Curve) error {
 	}
 	if !finite(c.Cost(horizonMS)) {
 		return errors.New("the cost of a long delay overflows; use a smaller scale or power")
+	}
+	if !(c.LogSlope(0) < math.Inf(1)) {
+		return errors.New("the slope overflows; use a smaller scale or max")
 	}
 	return nil
 }

@@ -1,0 +1,51 @@
+package report
+
+import (
+	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/pkg/job"
+)
+
+// pendingJobs sums up one flow's jobs in the ledger.
+type pendingJobs struct {
+	overdue int64
+	// oldest arrived first, and oldestInjected is the first accepted among those past the gate.
+	oldest, oldestInjected *ledger.Job
+}
+
+// survey sums up the pending jobs of each flow. The order in which it meets them decides nothing.
+func (r *Recorder) survey(l *ledger.Ledger, now job.Time) map[*flow]pendingJobs {
+	if l == nil || r.FirstSeq == 0 {
+		return nil
+	}
+	var (
+		byFlow     = map[*flow]*pendingJobs{}
+		definition *job.Flow
+		p          *pendingJobs
+	)
+	for j := range l.All {
+		if j.State != ledger.Pending || j.Seq < r.FirstSeq {
+			continue
+		}
+		if j.Flow != definition {
+			f := r.route(j.Flow).flow
+			if byFlow[f] == nil {
+				byFlow[f] = &pendingJobs{}
+			}
+			definition, p = j.Flow, byFlow[f]
+		}
+		if now > j.Deadline() {
+			p.overdue++
+		}
+		if p.oldest == nil || j.Arrived < p.oldest.Arrived {
+			p.oldest = j
+		}
+		if j.Round != nil && (p.oldestInjected == nil || j.Seq < p.oldestInjected.Seq) {
+			p.oldestInjected = j
+		}
+	}
+	out := make(map[*flow]pendingJobs, len(byFlow))
+	for f, p := range byFlow {
+		out[f] = *p
+	}
+	return out
+}

@@ -1,0 +1,87 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"time"
+)
+
+// maxWarnings limits the warnings of one kind.
+const maxWarnings = 10
+
+func (r *Recorder) warnings(out *Report) []string {
+	var missed, starved, times []string
+	for _, f := range r.Flows {
+		if s := out.Flows[f.Name]; s.AllowedMisses > 0 && s.MissRate > s.AllowedMisses {
+			missed = append(missed, fmt.Sprintf("flow %q missed its target for %s of jobs, and %s are allowed",
+				f.Name, percent(s.MissRate), percent(s.AllowedMisses)))
+		}
+		times = append(times, f.timeWarnings()...)
+	}
+	for _, name := range out.Stability.Starved {
+		starved = append(starved, fmt.Sprintf("flow %q is starved: later jobs keep going first; a guard in the policy bounds its wait", name))
+	}
+	warnings := []string{}
+	for _, kind := range [][]string{missed, starved, times, r.limitWarnings()} {
+		warnings = append(warnings, kind[:min(len(kind), maxWarnings)]...)
+		if more := len(kind) - maxWarnings; more > 0 {
+			warnings = append(warnings, fmt.Sprintf("and %d more like that", more))
+		}
+	}
+	return warnings
+}
+
+// timeWarnings names the handled tasks whose time is far from what they declare, beyond chance.
+func (f *flow) timeWarnings() (warnings []string) {
+	const (
+		leastSamples = 10
+		factor       = 2
+		leastGap     = float64(time.Millisecond)
+	)
+	if f.definition == nil {
+		return nil
+	}
+	for i, times := range f.Tasks {
+		t := f.definition.Graph.Task(i)
+		declared, measured := float64(t.Mean()), times.Work.mean()
+		chance := 3 * measured * math.Sqrt(ratio(times.Work.variability(), float64(times.Work.Count)))
+		if t.Handled && declared > 0 && times.Work.Count >= leastSamples &&
+			max(declared, measured) > factor*min(declared, measured) && math.Abs(measured-declared) > max(leastGap, chance) {
+			warnings = append(warnings, fmt.Sprintf("task %q of flow %q takes %s on average, but declares %s, which the bound and simulations use",
+				t.Name, f.Name, roughly(time.Duration(measured)), t.Mean()))
+		}
+	}
+	return warnings
+}
+
+func (r *Recorder) limitWarnings() (warnings []string) {
+	if len(r.Flows) > MaxFlows {
+		warnings = append(warnings, fmt.Sprintf("flows after the first %d are counted together, as %q", MaxFlows, Others))
+	}
+	if len(r.Servers) > MaxServers {
+		warnings = append(warnings, fmt.Sprintf("servers after the first %d are counted together, as %q", MaxServers, Others))
+	}
+	if len(r.Links) >= MaxLinks {
+		warnings = append(warnings, fmt.Sprintf("the topology shows only its first %d links", MaxLinks))
+	}
+	return warnings
+}
+
+func percent(share float64) string { return figure(100*share) + "%" }
+
+// figure writes about three significant digits, and no exponent from 0.0001 up.
+func figure(x float64) string {
+	if x >= 100 {
+		return fmt.Sprintf("%.0f", x)
+	}
+	return fmt.Sprintf("%.3g", x)
+}
+
+// roughly rounds to three significant digits.
+func roughly(d time.Duration) time.Duration {
+	unit := time.Nanosecond
+	for d/unit >= 1000 && unit < time.Second {
+		unit *= 10
+	}
+	return d.Round(unit)
+}

@@ -16,6 +16,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/weir/weir/internal/suggest"
 )
 
 // Root is the first name of a field.
@@ -183,6 +185,9 @@ func unknownRoot(root Root) error {
 	known := make([]string, len(roots))
 	for i, r := range roots {
 		known[i] = string(r)
+	}
+	if hint := suggest.Hint(string(root), known); hint != "" {
+		return fmt.Errorf("there is no field %q%s", root, hint)
 	}
 	return fmt.Errorf("there is no field %q; the fields are %s", root, strings.Join(known, ", "))
 }

@@ -29,7 +29,7 @@ func TestParse(t *testing.T) {
 
 func TestParseErrors(t *testing.T) {
 	for text, want := range map[string]string{
-		`a {{dta.x}} b`:    `in "{{dta.x}}": there is no field "dta"`,
+		`a {{dta.x}} b`:    `in "{{dta.x}}": there is no field "dta"; did you mean "data"?`,
 		`{{data.x`:         `expected "}}"`,
 		`{{.Id}}`:          `for a literal`,
 		`{{}}`:             `expected a field`,

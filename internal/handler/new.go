@@ -1,0 +1,76 @@
+package handler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+
+	"github.com/weir/weir/pkg/pipeline"
+)
+
+// Deps is what handlers need of their node.
+type Deps struct {
+	// Pipeline and Conn are needed by worker and publish only.
+	Pipeline string
+	Conn     *nats.Conn
+	// Dir is the pipeline file's folder, where programs run. Empty means the current one.
+	Dir string
+	// LookupEnv gives the values of {{env.NAME}}. Nil means [os.LookupEnv].
+	LookupEnv func(name string) (string, bool)
+	Log       zerolog.Logger
+}
+
+// New returns the handler of a task with Run, HTTP, Worker or Publish. It reports what can be
+// known before any job comes, such as a missing program or secret. The caller enforces the task's
+// Timeout through the context, and need not close a handler.
+func New(t *pipeline.Task, deps Deps) (Handler, error) {
+	env := &environment{lookup: deps.LookupEnv}
+	if env.lookup == nil {
+		env.lookup = os.LookupEnv
+	}
+	h, err := build(t, deps, env)
+	if err != nil {
+		return nil, env.hideIn(fmt.Errorf("task %q: %w", t.Name, err))
+	}
+	return discreet{h, env}, nil
+}
+
+func build(t *pipeline.Task, deps Deps, env *environment) (Handler, error) {
+	out, err := newOutput(t)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(t.Run) > 0:
+		return newProcess(t, deps.Dir, env, out)
+	case t.HTTP != "":
+		return newHTTPCall(t, env, out)
+	case t.Worker == "" && t.Publish == "":
+		return nil, errors.New("it has none of run, http, worker and publish")
+	case deps.Conn == nil:
+		return nil, errors.New("it needs a connection to the broker")
+	case t.Worker != "":
+		return newWorker(t, deps, out)
+	}
+	return newPublisher(t, deps, env, out)
+}
+
+// discreet keeps secrets out of a handler's errors, which are stored with the job and shown to all.
+type discreet struct {
+	Handler
+	env *environment
+}
+
+func (d discreet) Handle(ctx context.Context, req *Request) (Result, error) {
+	if err := ctx.Err(); err != nil {
+		return Result{}, err
+	}
+	result, err := d.Handler.Handle(ctx, req)
+	if err != nil {
+		return Result{}, d.env.hideIn(err)
+	}
+	return result, nil
+}

@@ -1,0 +1,156 @@
+package handler
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/pkg/job"
+)
+
+const (
+	// killGrace is the time between asking a process group to end and killing it.
+	killGrace = 2 * time.Second
+	// linger is how long a program's children may go on writing once it has exited.
+	linger = 250 * time.Millisecond
+	// abandon is how long the pipes are read after the group is dead. Only a process that left
+	// the group can hold them open that long.
+	abandon = time.Second
+)
+
+// ending is how a program ended, with all its output and the last of its standard error.
+type ending struct {
+	state          *os.ProcessState
+	stdout, stderr []byte
+}
+
+// supervise runs cmd in a process group of its own, and leaves none of the group running.
+// It fails if the program could not start, gave too much output, or was stopped by ctx.
+func supervise(ctx context.Context, cmd *exec.Cmd, stdin []byte, grace time.Duration) (ending, error) {
+	// Linux sends the parent-death signal when the thread that started the child ends.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+
+	pipes, err := attachPipes(cmd)
+	if err != nil {
+		return ending{}, err
+	}
+	group, err := startGroup(cmd)
+	if err != nil {
+		pipes.close()
+		return ending{}, err
+	}
+	pipes.pump(stdin)
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		_ = cmd.Wait() // The state says how it ended.
+	}()
+
+	select {
+	case <-exited:
+		within(linger, pipes.drained)
+	case <-pipes.flooded:
+	case <-ctx.Done():
+		err = ctx.Err()
+		group.terminate()
+		within(grace, exited, pipes.drained)
+	}
+	group.kill()
+	_ = cmd.Process.Kill() // It may have left its group.
+	within(abandon, exited, pipes.drained)
+	pipes.close()
+	<-pipes.drained
+
+	switch {
+	case len(pipes.stdout) > job.MaxValueBytes:
+		return ending{}, errTooLarge
+	case err != nil:
+		return ending{stderr: pipes.stderr}, err
+	}
+	return ending{cmd.ProcessState, pipes.stdout, pipes.stderr}, nil
+}
+
+// within waits until all the channels are closed, or for the limit.
+func within(limit time.Duration, channels ...<-chan struct{}) {
+	timeout := time.After(limit)
+	for _, c := range channels {
+		select {
+		case <-c:
+		case <-timeout:
+			return
+		}
+	}
+}
+
+// pipes are a program's standard streams. Those of os/exec would tie the wait for the program to
+// the wait for its output.
+type pipes struct {
+	// ours and theirs are indexed by descriptor.
+	ours, theirs [3]*os.File
+	// stdout and stderr may be read once drained is closed.
+	stdout, stderr   []byte
+	flooded, drained chan struct{}
+}
+
+func attachPipes(cmd *exec.Cmd) (*pipes, error) {
+	p := &pipes{flooded: make(chan struct{}), drained: make(chan struct{})}
+	for i := range p.ours {
+		var err error
+		if p.ours[i], p.theirs[i], err = os.Pipe(); err != nil {
+			p.close()
+			return nil, err
+		}
+	}
+	p.ours[0], p.theirs[0] = p.theirs[0], p.ours[0]
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = p.theirs[0], p.theirs[1], p.theirs[2]
+	return p, nil
+}
+
+// pump feeds and reads a program that has started. Errors only mean that a pipe was closed,
+// and a program need not read its input.
+func (p *pipes) pump(stdin []byte) {
+	closeAll(p.theirs[:])
+	go func() {
+		_, _ = p.ours[0].Write(stdin)
+		_ = p.ours[0].Close()
+	}()
+	go func() {
+		defer close(p.drained)
+		var stderr sync.WaitGroup
+		stderr.Go(func() { p.stderr = readTail(p.ours[2]) })
+		if p.stdout, _ = io.ReadAll(io.LimitReader(p.ours[1], job.MaxValueBytes+1)); len(p.stdout) > job.MaxValueBytes {
+			close(p.flooded)
+		}
+		stderr.Wait()
+	}()
+}
+
+func (p *pipes) close() {
+	closeAll(p.ours[:])
+	closeAll(p.theirs[:])
+}
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		_ = f.Close() // A nil or closed file only says so.
+	}
+}
+
+// readTail reads r to its end, and returns at least the last keptBytes.
+func readTail(r io.Reader) []byte {
+	buf := make([]byte, 0, 2*keptBytes)
+	for {
+		if len(buf) == cap(buf) {
+			buf = append(buf[:0], buf[keptBytes:]...)
+		}
+		n, err := r.Read(buf[len(buf):cap(buf)])
+		if buf = buf[:len(buf)+n]; err != nil {
+			return buf
+		}
+	}
+}

@@ -98,11 +98,8 @@ func decodeText(data []byte) ([]byte, error) {
 	place := newCursor(text)
 	for i := 0; i < len(text); {
 		r, size := utf8.DecodeRune(text[i:])
-		switch {
-		case r == utf8.RuneError && size == 1:
+		if r == utf8.RuneError && size == 1 {
 			return nil, place.moveTo(i).errorf("the byte %#x is not UTF-8; save the file as UTF-8", text[i])
-		case r < ' ' && r != '\n' && r != '\t':
-			return nil, place.moveTo(i).errorf("the control character %U is not allowed", r)
 		}
 		i += size
 	}

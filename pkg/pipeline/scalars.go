@@ -142,10 +142,19 @@ func formatNumber(x float64) string {
 	return strconv.FormatFloat(x, 'g', -1, 64)
 }
 
-func parseInteger(s string) (int, error) {
+// parseWhole takes 4.0 and 1e3, but not 4.000, which is four thousand in much of the world.
+func parseWhole(s string) (*big.Rat, error) {
 	x, err := parseExact(s)
-	if err != nil || !x.IsInt() {
-		return 0, errSyntax
+	if _, decimals, _ := strings.Cut(s, "."); err != nil || !x.IsInt() || decimals == "000" {
+		return nil, errSyntax
+	}
+	return x, nil
+}
+
+func parseInteger(s string) (int, error) {
+	x, err := parseWhole(s)
+	if err != nil {
+		return 0, err
 	}
 	n, err := strconv.Atoi(x.Num().String())
 	if err != nil {
@@ -195,7 +204,7 @@ func parseDuration(s string) (time.Duration, error) {
 		return 0, fmt.Errorf("has no unit; write a duration such as %sms or %[1]ss", s)
 	}
 	if tidy := strings.ToLower(strings.ReplaceAll(s, " ", "")); wellFormedDuration.MatchString(tidy) {
-		return 0, fmt.Errorf("is not a duration; did you mean %q?", tidy) //nolint:revive,staticcheck // It is a question.
+		return 0, fmt.Errorf("is not a duration; did you mean %q?", tidy)
 	}
 	return 0, errors.New("is not a duration such as 250ms or 1h30m; the units are ns, us, ms, s, m and h")
 }
@@ -231,7 +240,7 @@ func parseBytes(s string) (*big.Rat, error) {
 			return x.Mul(x, big.NewRat(unit.bytes, 1)), nil
 		}
 	}
-	return parseExact(s)
+	return parseWhole(s)
 }
 
 // parseSize rounds up to whole bytes.

@@ -8,12 +8,19 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
 )
 
 // readYAML gives the tree of the one document in text, or nil if there is none.
 func readYAML(text []byte) (*node, error) {
+	if i := bytes.IndexFunc(text, needsEscape); i >= 0 {
+		place := newCursor(text)
+		r, _ := utf8.DecodeRune(text[i:])
+		return nil, place.moveTo(i).errorf(`the character %U is not allowed, except as "\u%04x" in double quotes`, r, r)
+	}
 	var root *node
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	for {
@@ -38,6 +45,12 @@ func readYAML(text []byte) (*node, error) {
 	}
 }
 
+// needsEscape is true of what YAML forbids, and of the characters that its parser takes for line
+// ends though editors do not, so that they could hide a key in a comment.
+func needsEscape(r rune) bool {
+	return unicode.IsControl(r) && r != '\n' && r != '\t' || r == '\u2028' || r == '\u2029' || r == '\ufffe' || r == '\uffff'
+}
+
 const quoteTemplates = `put text that starts with "{{", or holds it inside [] or {}, in quotes`
 
 func syntaxError(text []byte, err error) error {
@@ -52,6 +65,8 @@ func syntaxError(text []byte, err error) error {
 	switch line := lineOf(text, cause.Mark.Line); {
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		message += "; indent with spaces, not tabs"
+	case strings.Contains(message, "cannot start any token"), strings.Contains(message, "unknown anchor"):
+		message += "; if this is text, put it in quotes"
 	case strings.Contains(line, "{{"):
 		message += "; " + quoteTemplates
 	}

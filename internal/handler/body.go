@@ -40,10 +40,10 @@ func (e *environment) document(where, source string, headers headerTexts) (*docu
 	}
 	d := &document{text: t}
 	for _, h := range headers {
-		d.isForm = d.isForm || strings.EqualFold(h.name, contentType) && strings.HasPrefix(h.value.prefix(), typeForm)
+		d.isForm = d.isForm || strings.EqualFold(h.name, contentType) && strings.HasPrefix(h.value.Prefix(), typeForm)
 	}
 	var shape strings.Builder
-	for _, p := range t.parts {
+	for _, p := range t.Parts {
 		if hasFields(p) || p.Optional {
 			shape.WriteString("0")
 		} else {

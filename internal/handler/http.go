@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/template"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/pipeline"
 )
@@ -75,7 +76,7 @@ func newHTTPCall(t *pipeline.Task, env *environment, out output) (Handler, error
 		return nil, err
 	}
 	for _, header := range h.headers {
-		if strings.EqualFold(header.name, "Host") && header.value.usesJob() {
+		if strings.EqualFold(header.name, "Host") && header.value.UsesJob() {
 			return nil, errors.New("headers: Host cannot come from the job")
 		}
 	}
@@ -85,11 +86,11 @@ func newHTTPCall(t *pipeline.Task, env *environment, out output) (Handler, error
 
 // fixedHost returns the URL's host, having checked that no job can change it.
 func fixedHost(t *text) (string, error) {
-	if _, rest, _ := strings.Cut(t.prefix(), "://"); t.usesJob() && !strings.ContainsAny(rest, "/?") {
-		return "", errors.New(`a field of the job cannot choose the scheme or the host; it may stand only after the "/" that follows them`)
+	if err := template.CheckURL(t.Template); err != nil {
+		return "", err
 	}
 	// The parser's own error would quote the URL, and any password in it.
-	u, err := url.Parse(t.sample("x"))
+	u, err := url.Parse(t.Sample("x"))
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
 		return "", errors.New("the URL is not valid; it must look like https://host/path")
 	}

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/weir/weir/internal/template"
 	"github.com/weir/weir/pkg/pipeline"
 )
 
@@ -39,24 +40,25 @@ type process struct {
 
 func newProcess(t *pipeline.Task, dir string, env *environment, out output) (Handler, error) {
 	p := &process{inherited: slices.DeleteFunc(os.Environ(), isCredential), grace: killGrace, env: env, out: out}
-	argv := make([]*text, len(t.Run))
+	argv, templates := make([]*text, len(t.Run)), make([]*template.Template, len(t.Run))
 	var err error
 	for i, source := range t.Run {
 		if argv[i], err = env.compile(fmt.Sprintf("run: argument %d", i), source); err != nil {
 			return nil, err
 		}
+		templates[i] = argv[i].Template
 	}
-	if err := checkCode(argv); err != nil {
-		return nil, err
+	if at, err := template.CheckCommand(templates); err != nil {
+		return nil, fmt.Errorf("%s: %w", argv[at].where, err)
 	}
-	p.name, p.args = argv[0].prefix(), argv[1:]
+	p.name, p.args = argv[0].Prefix(), argv[1:]
 	if p.dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}
 	if p.path, err = findProgram(p.name, p.dir); err != nil {
 		return nil, fmt.Errorf("run: %w", err)
 	}
-	if isBatchFile(p.path) && slices.ContainsFunc(p.args, (*text).usesJob) {
+	if isBatchFile(p.path) && slices.ContainsFunc(p.args, (*text).UsesJob) {
 		return nil, errors.New("run: a batch file's arguments pass through a shell, so they cannot come from the job; use stdin")
 	}
 	if p.variables, err = env.compileNamed("env", t.Env, variableName); err != nil {
@@ -122,7 +124,7 @@ func (p *process) command(req *Request) (*exec.Cmd, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !arg.usesJob() && string(filled) == "--" {
+		if !arg.UsesJob() && string(filled) == "--" {
 			escape = escapeOperand
 		}
 		cmd.Args = append(cmd.Args, string(filled))

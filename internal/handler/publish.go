@@ -60,10 +60,10 @@ func newPublisher(t *pipeline.Task, deps Deps, env *environment, out output) (Ha
 	if p.subject, err = env.compile("publish", t.Publish); err != nil {
 		return nil, err
 	}
-	if err := checkSubject(p.subject.sample("x")); err != nil {
+	if err := checkSubject(p.subject.Sample("x")); err != nil {
 		return nil, fmt.Errorf("publish: %w", err)
 	}
-	p.openStart = p.subject.usesJob() && !strings.Contains(p.subject.prefix(), ".")
+	p.openStart = p.subject.UsesJob() && !strings.Contains(p.subject.Prefix(), ".")
 	if p.headers, err = env.headers(t.Headers); err != nil {
 		return nil, err
 	}

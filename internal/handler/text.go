@@ -3,8 +3,6 @@ package handler
 import (
 	"bytes"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/weir/weir/internal/template"
 	"github.com/weir/weir/internal/values"
@@ -16,7 +14,7 @@ import (
 type text struct {
 	// where names the task's key, for errors.
 	where string
-	parts []template.Part
+	*template.Template
 }
 
 // piece is what one pair of braces stands for.
@@ -54,7 +52,7 @@ func (e *environment) compile(where, source string) (*text, error) {
 			return nil, fmt.Errorf("%s: %w", where, err)
 		}
 	}
-	return &text{where, parsed.Parts}, nil
+	return &text{where, parsed}, nil
 }
 
 // bind makes the first variable that is set the part's fallback, and drops those that are not.
@@ -79,38 +77,10 @@ func (e *environment) bind(p *template.Part) error {
 
 func hasFields(p template.Part) bool { return len(p.Fields) > 0 }
 
-// usesJob reports whether any of the text comes from the job.
-func (t *text) usesJob() bool { return slices.ContainsFunc(t.parts, hasFields) }
-
-// prefix is the text before the first field of the job.
-func (t *text) prefix() string {
-	var b strings.Builder
-	for _, p := range t.parts {
-		if hasFields(p) {
-			break
-		}
-		b.WriteString(p.Text)
-	}
-	return b.String()
-}
-
-// sample is the text with standIn for each field of the job, to check its shape by.
-func (t *text) sample(standIn string) string {
-	var b strings.Builder
-	for _, p := range t.parts {
-		if hasFields(p) {
-			b.WriteString(standIn)
-		} else {
-			b.WriteString(p.Text)
-		}
-	}
-	return b.String()
-}
-
 // fill gives the text for one request. Its errors are final: a retry would get the same request.
 func (t *text) fill(req *Request, escape escaper) ([]byte, error) {
 	var dst []byte
-	for _, part := range t.parts {
+	for _, part := range t.Parts {
 		if !hasFields(part) && !part.Optional {
 			dst = append(dst, part.Text...)
 			continue

@@ -6,7 +6,8 @@
 //	{{data.lang or "en"}}         the first that is there and is not null
 //	{{"{{"}}                      literal text
 //
-// Filling is left to the handlers, because each place escapes values in its own way.
+// It also says where a field of the job must not stand. Filling is left to the handlers, because
+// each place escapes values in its own way.
 package template
 
 import (

@@ -62,3 +62,49 @@ func FuzzFieldsReadBack(f *testing.F) {
 		}
 	})
 }
+
+func mustParse(t *testing.T, text string) *Template {
+	t.Helper()
+	parsed, err := Parse(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return parsed
+}
+
+func TestCheckCommand(t *testing.T) {
+	const allowed = -1
+	for line, want := range map[string]int{
+		"{{data}} x":                           0,
+		"./tools/{{key}}":                      0,
+		"sh {{data}}":                          1,
+		"env bash -ec x{{data}}":               3,
+		"perl -pe s/a/{{data}}/":               2,
+		"pwsh -Command echo {{data}}":          3,
+		"{{env.PROGRAM}} {{data}}":             allowed,
+		"sh -c {{env.SCRIPT}} -- {{data}}":     allowed,
+		"python3 -u tool.py -c {{data}}":       allowed,
+		"awk -v n={{data}} {print}":            allowed,
+		"grep python {{data}}":                 allowed,
+		"pwsh -NoProfile -File a.ps1 {{data}}": allowed,
+	} {
+		var argv []*Template
+		for arg := range strings.FieldsSeq(line) {
+			argv = append(argv, mustParse(t, arg))
+		}
+		if at, err := CheckCommand(argv); (err == nil) != (want == allowed) || err != nil && at != want {
+			t.Errorf("%s: argument %d: %v; want %d", line, at, err, want)
+		}
+	}
+}
+
+func TestCheckURL(t *testing.T) {
+	for text, allowed := range map[string]bool{
+		"http://h": true, "http://h/{{data}}": true, "http://h?q={{data}}": true, "{{env.BASE}}/{{data}}": true,
+		"{{data}}": false, "http://{{data}}/": false, "http://h{{data}}": false, "http://h:{{data}}/": false, "http:/{{data}}": false,
+	} {
+		if err := CheckURL(mustParse(t, text)); (err == nil) != allowed {
+			t.Errorf("%s: %v", text, err)
+		}
+	}
+}

@@ -57,6 +57,8 @@ func TestBytesThatAreNotText(t *testing.T) {
 	refuses(t, "\xef\xbb\xbf\r\n", "p.yaml:1:1: the file is empty")
 	refuses(t, "servers:\n  é: {}\n  écaf\xe9: {}", "p.yaml:3:7: the byte 0xe9 is not UTF-8")
 	refuses(t, "name: \x1b[2J", "p.yaml:1:7: the character U+001B is not allowed")
+	refuses(t, "name:\u00a0a\npolicy: lis", "there is a no-break space")
+	refuses(t, "servers:\n  \u00a0a: {}", `p.yaml:2:3: "\u00a0a" starts or ends with a space`)
 	refuses(t, "name: a\n\x7f", "p.yaml:2:1: the character U+007F is not allowed")
 	refuses(t, "name: a # b\u2028policy: fifo", "p.yaml:1:12: the character U+2028 is not allowed")
 }
@@ -78,6 +80,7 @@ func TestLimitsOnTheFile(t *testing.T) {
 	for _, file := range []string{bomb, merges, longText} {
 		refuses(t, file, "with its aliases written out, the file passes the limit")
 	}
+	refuses(t, "a: ["+strings.Repeat("a,", maxValues+1)+"]", "p.yaml: the file has more than 4000000 values")
 	refuses(t, strings.Repeat("#", maxFileBytes+1), "p.yaml: the file is larger than 16MiB")
 	refuses(t, "a: "+strings.Repeat("[", 40)+strings.Repeat("]", 40), "p.yaml:1:36: values nest more than 32 deep")
 	refuses(t, strings.Repeat("[", 40)+strings.Repeat("]", 40), "p.yaml:1:34: the file passes the limit")

@@ -77,6 +77,10 @@ func readTree(data []byte) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Nearly every comma is a value, and counting them is far cheaper than building the tree.
+	if bytes.Count(text, []byte(",")) > maxValues {
+		return nil, fmt.Errorf("the file has more than %d values, which is the limit", maxValues)
+	}
 	read := readYAML
 	if json.Valid(text) {
 		read = readJSON

@@ -59,25 +59,39 @@ func (c *checker) handlerKind(at path, t *Task) {
 // httpToken matches a method, or the name of a header.
 var httpToken = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
 
+// handlerChecker checks the handler of one task.
+type handlerChecker struct {
+	*checker
+	task *Task
+	// inputs lists the tasks in any of its feasibility sets, sorted.
+	inputs []string
+}
+
 func (c *checker) handler(at path, t *Task) {
-	c.handlerKind(at, t)
+	if c.handlerKind(at, t); t.Handled() {
+		handlerChecker{c, t, t.dependencies()}.check(at)
+	}
+}
+
+func (c handlerChecker) check(at path) {
+	t := c.task
 	switch {
 	case t.Handler != "":
 		c.name(at.to("handler"), t.Handler)
 	case t.Worker != "":
 		c.name(at.to("worker"), t.Worker)
 	case len(t.Run) > 0:
-		c.process(at, t)
+		c.process(at)
 	case t.HTTP != "":
-		c.request(at, t)
+		c.request(at)
 	case t.Publish != "":
-		if err := checkSubject(c.template(at.to("publish"), t, t.Publish), false); err != nil {
+		if err := checkSubject(c.template(at.to("publish"), t.Publish), false); err != nil {
 			c.failf(at.to("publish"), "%s %w", quote(t.Publish), err)
 		}
 	}
-	c.headers(at, t)
+	c.headers(at)
 	if t.Body != "" {
-		c.template(at.to("body"), t, t.Body)
+		c.template(at.to("body"), t.Body)
 	}
 	if t.Output != "" && !slices.Contains(outputs, t.Output) {
 		c.failf(at.to("output"), "%s is unknown%s", quote(t.Output), oneOf(t.Output, outputs))
@@ -87,8 +101,8 @@ func (c *checker) handler(at path, t *Task) {
 // standIn takes the place of a template's fields. It is legal in a host, a port and a subject.
 const standIn = "0"
 
-// template checks text that t fills from its request, and returns a sample of the result.
-func (c *checker) template(at path, t *Task, text string) string {
+// template checks text that the task fills from its request, and returns a sample of the result.
+func (c handlerChecker) template(at path, text string) string {
 	parsed, err := template.Parse(text)
 	if !utf8.ValidString(text) {
 		err = errors.New("is not UTF-8")
@@ -100,11 +114,11 @@ func (c *checker) template(at path, t *Task, text string) string {
 	for _, f := range parsed.Fields() {
 		switch {
 		case c.faults.full():
-		case (f.Root == template.Item || f.Root == template.Index) && t.Each == nil:
+		case (f.Root == template.Item || f.Root == template.Index) && c.task.Each == nil:
 			c.failf(at, `{{%s}} needs the task to have "each"`, f)
 		case f.Root == template.Inputs && len(f.Path) > 0:
-			if inputs := t.dependencies(); !slices.Contains(inputs, f.Path[0]) {
-				c.failf(at, "{{%s}}: the task does not depend directly on %s%s", f, quote(f.Path[0]), suggest.Hint(f.Path[0], inputs))
+			if _, found := slices.BinarySearch(c.inputs, f.Path[0]); !found {
+				c.failf(at, "{{%s}}: the task does not depend directly on %s%s", f, quote(f.Path[0]), suggest.Hint(f.Path[0], c.inputs))
 			}
 		}
 	}
@@ -118,7 +132,6 @@ func (c *checker) template(at path, t *Task, text string) string {
 	return sample.String()
 }
 
-// dependencies lists the tasks in any of t's feasibility sets.
 func (t *Task) dependencies() []string {
 	names := append(slices.Concat(t.AfterAny...), t.After...)
 	for _, c := range t.When {
@@ -127,34 +140,37 @@ func (t *Task) dependencies() []string {
 	if t.Each != nil {
 		names = append(names, t.Each.Of)
 	}
+	slices.Sort(names)
 	return names
 }
 
-func (c *checker) process(at path, t *Task) {
+func (c handlerChecker) process(at path) {
+	t := c.task
 	if strings.TrimSpace(t.Run[0]) == "" {
 		c.failf(at.to("run"), "the program's name is blank")
 	}
 	for i, arg := range t.Run {
-		if at := at.to("run", strconv.Itoa(i)); strings.Contains(c.template(at, t, arg), "\x00") {
+		if at := at.to("run", strconv.Itoa(i)); strings.Contains(c.template(at, arg), "\x00") {
 			c.failf(at, "an argument cannot hold a zero byte")
 		}
 	}
-	c.template(at.to("stdin"), t, t.Stdin)
+	c.template(at.to("stdin"), t.Stdin)
 	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
 		if name == "" || !oneWord(name) || strings.Contains(name, "=") {
 			c.failf(at.to("env", name), `the name of a variable cannot be empty, or hold spaces or "="`)
-		} else if strings.Contains(c.template(at.to("env", name), t, t.Env[name]), "\x00") {
+		} else if strings.Contains(c.template(at.to("env", name), t.Env[name]), "\x00") {
 			c.failf(at.to("env", name), "a variable cannot hold a zero byte")
 		}
 	}
 }
 
 // request does not print the URL, which may hold a password.
-func (c *checker) request(at path, t *Task) {
+func (c handlerChecker) request(at path) {
+	t := c.task
 	if t.Method != "" && (!httpToken.MatchString(t.Method) || t.Method != strings.ToUpper(t.Method)) {
 		c.failf(at.to("method"), "%s is not an HTTP method%s", quote(t.Method), oneOf(t.Method, []string{"GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"}))
 	}
-	sample := c.template(at.to("http"), t, t.HTTP)
+	sample := c.template(at.to("http"), t.HTTP)
 	if sample == standIn && t.HTTP != standIn || strings.HasPrefix(t.HTTP, "{{") {
 		return // The template is at fault, or the scheme comes from the node's environment.
 	}
@@ -164,7 +180,8 @@ func (c *checker) request(at path, t *Task) {
 	}
 }
 
-func (c *checker) headers(at path, t *Task) {
+func (c handlerChecker) headers(at path) {
+	t := c.task
 	seen := map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(t.Headers)) {
 		switch twin := seen[strings.ToLower(name)]; {
@@ -172,7 +189,7 @@ func (c *checker) headers(at path, t *Task) {
 			c.failf(at.to("headers", name), "is not the name of a header")
 		case twin != "":
 			c.failf(at.to("headers", name), "is the same header as %s", quote(twin))
-		case strings.ContainsFunc(c.template(at.to("headers", name), t, t.Headers[name]), func(r rune) bool { return r != '\t' && unicode.IsControl(r) }):
+		case strings.ContainsFunc(c.template(at.to("headers", name), t.Headers[name]), func(r rune) bool { return r != '\t' && unicode.IsControl(r) }):
 			c.failf(at.to("headers", name), "a header cannot hold a line break or another control character")
 		}
 		seen[strings.ToLower(name)] = name

@@ -62,15 +62,33 @@ func syntaxError(text []byte, err error) error {
 	if start := cause.ContextMark.Line; cause.ContextMsg != "" && start > 0 && start != cause.Mark.Line {
 		message += fmt.Sprintf(", %s that starts on line %d", cause.ContextMsg, start)
 	}
-	switch line := lineOf(text, cause.Mark.Line); {
-	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
-		message += "; indent with spaces, not tabs"
-	case strings.Contains(message, "cannot start any token"), strings.Contains(message, "unknown anchor"):
-		message += "; if this is text, put it in quotes"
-	case strings.Contains(line, "{{"):
-		message += "; " + quoteTemplates
+	if hint := syntaxHint(text, cause); hint != "" {
+		message += "; " + hint
 	}
 	return &Error{Line: cause.Mark.Line, Column: max(cause.Mark.Column, 1), Err: errors.New("not valid YAML: " + message)}
+}
+
+// syntaxHint names the likely cause. The parser often notices a fault one line late.
+func syntaxHint(text []byte, cause *yaml.LoadError) string {
+	before, line := lineOf(text, cause.Mark.Line-1), lineOf(text, cause.Mark.Line)
+	starts := func(prefix string) bool {
+		return strings.HasPrefix(strings.TrimLeft(before, " "), prefix) || strings.HasPrefix(strings.TrimLeft(line, " "), prefix)
+	}
+	switch {
+	case starts("\t"):
+		return "indent with spaces, not tabs"
+	case starts("```"):
+		return "remove the Markdown fence"
+	case starts("//"):
+		return `a comment starts with "#"`
+	case strings.Contains(before+line, "\u00a0"):
+		return "there is a no-break space (U+00A0) on this line or the one before"
+	case strings.Contains(cause.Message, "cannot start any token"), strings.Contains(cause.Message, "unknown anchor"):
+		return "if this is text, put it in quotes"
+	case strings.Contains(line, "{{"):
+		return quoteTemplates
+	}
+	return ""
 }
 
 func lineOf(text []byte, number int) string {
@@ -142,6 +160,8 @@ func (e *expander) fill(n *node, y *yaml.Node, depth int) error {
 		n.kind, n.items = listNode, children
 	case y.Kind == yaml.MappingNode:
 		return fillMapping(n, y, children)
+	case y.Style == 0 && y.Value != strings.TrimSpace(y.Value):
+		return n.errorf("%s starts or ends with a space that YAML keeps; remove it, or put the text in quotes", quote(y.Value))
 	case y.Value != "" || y.Style != 0:
 		n.kind, n.text, n.null = textNode, y.Value, y.Tag == "!!null"
 	}

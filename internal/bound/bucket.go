@@ -95,6 +95,15 @@ func (m *Meter) AddJob(at job.Time, j *job.Job) {
 	}
 }
 
+// Level is the work on a server that was ahead of the rate when work was last added for it.
+// Adding it at that time to a new meter makes that meter go on where this one stands.
+func (m *Meter) Level(server string) (work time.Duration, at job.Time) {
+	if l := m.levels[server]; l != nil {
+		return time.Duration(min(math.Round(l.work), 1<<62)), l.at
+	}
+	return 0, 0
+}
+
 // Burst is the least b so far, and the server that needs it.
 func (m *Meter) Burst() (b time.Duration, server string) {
 	return time.Duration(min(math.Ceil(m.burst-slack), 1<<62)), m.server

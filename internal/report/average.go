@@ -38,6 +38,12 @@ func Average(reports []*Report) *Report {
 	out.Links, out.Stability.Starved = slices.Compact(out.Links), slices.Compact(out.Stability.Starved)
 	out.Stability.MaxPendingJobs = countOf(reports, func(r *Report) int64 { return r.Stability.MaxPendingJobs })
 	out.Stability.GrowthPerSecond = meanOf(agreeing, func(r *Report) float64 { return r.Stability.GrowthPerSecond })
+	if b := typical.Stability.Bound; b != nil {
+		use, bounded := *b, keep(reports, func(r *Report) bool { return r.Stability.Bound != nil })
+		use.OfferedRate = meanOf(bounded, func(r *Report) float64 { return r.Stability.Bound.OfferedRate })
+		use.NeededBurstMS = meanOf(bounded, func(r *Report) float64 { return r.Stability.Bound.NeededBurstMS })
+		out.Stability.Bound = &use
+	}
 	if len(agreeing) < len(reports) {
 		out.Warnings = append(slices.Clip(out.Warnings), fmt.Sprintf("the verdict was %s in only %d of %d runs", out.Stability.Verdict, len(agreeing), len(reports)))
 	}

@@ -13,6 +13,7 @@ const checkpointVersion = 1
 
 // MarshalBinary returns a checkpoint: a byte that gives the version, and then JSON.
 func (r *Recorder) MarshalBinary() ([]byte, error) {
+	r.saveMeter()
 	body, err := json.Marshal(&r.state)
 	if err != nil {
 		return nil, fmt.Errorf("writing the report's checkpoint: %w", err)

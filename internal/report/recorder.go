@@ -3,6 +3,7 @@ package report
 import (
 	"time"
 
+	"github.com/weir/weir/internal/bound"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/msg"
@@ -27,6 +28,8 @@ type Recorder struct {
 	serverNames map[string]*server
 	links       map[link]struct{}
 	routes      routes
+	// meter is nil without a bound.
+	meter *bound.Meter
 	// layers is scratch space for the longest task in each layer of a graph.
 	layers []time.Duration
 }
@@ -42,6 +45,8 @@ type state struct {
 	OwnTime float64 `json:"own_time"`
 	// JobWork describes the work of ended jobs.
 	JobWork moments `json:"job_work"`
+	// NeededBurst is the meter's, at the last checkpoint.
+	NeededBurst time.Duration `json:"needed_burst"`
 
 	Flows   []*flow   `json:"flows"`
 	Servers []*server `json:"servers"`
@@ -85,6 +90,7 @@ func (r *Recorder) configure() {
 		r.flow(definition.Name).declare(definition)
 		r.route(definition)
 	}
+	r.startMeter()
 }
 
 // Observe takes in one event. Events must come in the ledger's order, but their times need not.
@@ -142,6 +148,7 @@ func (r *Recorder) arrived(j *ledger.Job) {
 	if j.Order == 0 {
 		route.flow.AtGate++
 	}
+	r.measure(j, route)
 	if j.Graph == route.graph {
 		r.OwnTime += route.ownTime
 		for _, v := range route.visits {

@@ -176,6 +176,19 @@ type Stability struct {
 	Server          string  `json:"server,omitempty"`
 	// Starved names the flows with a task that was passed over for much of the time.
 	Starved []string `json:"starved"`
+	// Bound is nil for a pipeline without one.
+	Bound *BoundUse `json:"bound,omitempty"`
+}
+
+// BoundUse compares the admitted jobs, as they arrived, with the declared bound (r, b).
+type BoundUse struct {
+	Rate    float64 `json:"rate"`
+	BurstMS float64 `json:"burst_ms"`
+	// OfferedRate is the highest offered load, which is that of Server.
+	OfferedRate float64 `json:"offered_rate"`
+	Server      string  `json:"server"`
+	// NeededBurstMS is the least b that would have let every job in at once, at the declared rate.
+	NeededBurstMS float64 `json:"needed_burst_ms"`
 }
 
 // Series describes consecutive spans of StepMS, from StartMS after the first arrival.

@@ -30,6 +30,9 @@ type server struct {
 	WorkByWeight  float64 `json:"work_by_weight"`
 	// Newest is the latest injection among the jobs that it has served.
 	Newest job.Time `json:"newest"`
+	// Ahead is the meter's level at AheadAt, as of the last checkpoint.
+	Ahead   time.Duration `json:"ahead"`
+	AheadAt job.Time      `json:"ahead_at"`
 
 	index int
 	// oldestFirst is true if the policy is LIS or has a guard, so that it is stable below capacity.

@@ -44,6 +44,7 @@ func (r *Recorder) Report(now job.Time, pending *ledger.Ledger) *Report {
 	out.Stability = r.judge(judged, until)
 	out.Stability.MaxPendingJobs = r.History.MaxPending
 	out.Stability.Starved = r.starved(judged, until, waiting)
+	out.Stability.Bound = r.boundUse(out)
 	out.Series = r.History.series(0, end)
 	if r.config.Mode != "sim" && end > 2*recentSpan {
 		out.Recent = new(r.History.series(end-recentSpan, end))

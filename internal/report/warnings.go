@@ -22,7 +22,7 @@ func (r *Recorder) warnings(out *Report) []string {
 		starved = append(starved, fmt.Sprintf("flow %q is starved: later jobs keep going first; a guard in the policy bounds its wait", name))
 	}
 	warnings := []string{}
-	for _, kind := range [][]string{missed, starved, times, r.limitWarnings()} {
+	for _, kind := range [][]string{missed, starved, times, r.boundWarnings(out), r.limitWarnings()} {
 		warnings = append(warnings, kind[:min(len(kind), maxWarnings)]...)
 		if more := len(kind) - maxWarnings; more > 0 {
 			warnings = append(warnings, fmt.Sprintf("and %d more like that", more))

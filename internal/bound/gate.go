@@ -94,7 +94,7 @@ func (g *Gate) Resume(l *ledger.Ledger, lastInjected job.Time) {
 // If the job is injected at once it gets its Order too. Otherwise [Gate.Admit] will inject it.
 func (g *Gate) Offer(j *msg.Job, now job.Time) *Refusal {
 	d := g.demand(&j.Job, 0)
-	if refusal := cmp.Or(g.TooLarge(&j.Job), g.full(d.profile)); refusal != nil {
+	if refusal := cmp.Or(g.tooLarge(&j.Job, d), g.full(d.profile)); refusal != nil {
 		return refusal
 	}
 	faulty := j.Origin != nil && j.Origin.Fault != ""
@@ -129,11 +129,9 @@ func (g *Gate) Offer(j *msg.Job, now job.Time) *Refusal {
 
 // TooLarge refuses a job that has more work on one server than the burst, and so can never enter.
 // Learned times do not count: a job that they make too large enters a full bucket, and leaves a debt.
-func (g *Gate) TooLarge(j *job.Job) *Refusal {
-	if g.bound == nil {
-		return nil
-	}
-	d := g.demand(j, 0)
+func (g *Gate) TooLarge(j *job.Job) *Refusal { return g.tooLarge(j, g.demand(j, 0)) }
+
+func (g *Gate) tooLarge(j *job.Job, d demand) *Refusal {
 	for i, work := range d.work {
 		if work <= g.bound.Burst {
 			continue
@@ -165,10 +163,10 @@ func (g *Gate) full(p *profile) *Refusal {
 // Room is the earliest time from now on at which the bound would let a job in. It is job.Never
 // while other jobs must first end, or pass the gate. A job that is too large need not wait to be refused.
 func (g *Gate) Room(j *job.Job, now job.Time) job.Time {
-	if g.TooLarge(j) != nil {
+	d := g.demand(j, 0)
+	if g.tooLarge(j, d) != nil {
 		return now
 	}
-	d := g.demand(j, 0)
 	if g.pending >= g.maxPending || g.lanes[j.Flow.Name] != nil && g.lanes[j.Flow.Name].waiting > 0 || g.full(d.profile) != nil {
 		return job.Never
 	}

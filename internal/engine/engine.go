@@ -57,7 +57,6 @@ type Engine struct {
 	timersSet    uint64
 	// undecided lists the servers where something has happened since the last Dispatch.
 	undecided []*Server
-	draining  bool
 }
 
 // New returns an engine that hosts no server yet.
@@ -112,15 +111,20 @@ func (e *Engine) Advance(now job.Time) {
 func (e *Engine) Dispatch(now job.Time) {
 	for _, s := range e.undecided {
 		s.undecided = false
-		if s.hosted() {
+		if s.Hosted() {
 			e.dispatch(s, now)
 		}
 	}
 	e.undecided = e.undecided[:0]
 }
 
-// Drain stops the engine from starting attempts. Those that have started go on.
-func (e *Engine) Drain() { e.draining = true }
+// Hold stops a server from starting attempts, or lets it again. Those that have started go on.
+func (e *Engine) Hold(s *Server, held bool) {
+	if s.held != held {
+		s.held = held
+		e.reconsider(s)
+	}
+}
 
 func (e *Engine) reconsider(s *Server) {
 	if !s.undecided {

@@ -63,7 +63,7 @@ func (e *Engine) dropIfUnused(p *plan) {
 	}
 }
 
-func (p *plan) hosted() bool { return slices.ContainsFunc(p.servers, (*Server).hosted) }
+func (p *plan) hosted() bool { return slices.ContainsFunc(p.servers, (*Server).Hosted) }
 
 // learn takes in a committed outcome. Every engine reads all of a job's outcomes, so it learns the
 // times of other servers' tasks as well.

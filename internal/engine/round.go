@@ -161,7 +161,9 @@ func (r *round) meet(edge job.Edge, o *msg.Outcome) bool {
 }
 
 // takes reports whether the step is on a hosted server, and on only, if that is not nil.
-func (s *step) takes(only *Server) bool { return s.server.hosted() && (only == nil || only == s.server) }
+func (s *step) takes(only *Server) bool {
+	return s.server.Hosted() && (only == nil || only == s.server)
+}
 
 // release acts on a task that became feasible through an edge's set at the given time.
 func (e *Engine) release(r *round, by job.Edge, feasible job.Time, past history) {

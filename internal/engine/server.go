@@ -27,9 +27,19 @@ type Server struct {
 	starts    window
 	timer     pqueue.Slot
 	undecided bool
+	held      bool
 }
 
-func (s *Server) hosted() bool { return s.queue != nil }
+// Hosted reports whether the engine runs the server.
+func (s *Server) Hosted() bool { return s.queue != nil }
+
+// opens is the earliest time at which another attempt may start.
+func (s *Server) opens() job.Time {
+	if s.held {
+		return job.Never
+	}
+	return s.starts.opens()
+}
 
 // Busy is the number of workers that hold a task.
 func (s *Server) Busy() int { return s.busy }
@@ -51,7 +61,7 @@ func (e *Engine) Host(s *Server, lastOwned job.Time) {
 	s.queue = s.spec.New(policy.Setting{
 		Flows: e.Flows, Workers: s.Workers, Shares: s.Shares, PerJob: e.Pipeline.Objective == pipeline.PerJob,
 	})
-	s.starts = window{Limit: s.Limit}
+	s.starts, s.held = window{Limit: s.Limit}, false
 	if lastOwned > 0 && s.Limit.Count > 0 {
 		s.starts.notBefore = lastOwned.Add(s.Limit.Per)
 	}
@@ -92,16 +102,13 @@ func (s *Server) dequeue(t *Task) {
 
 func (e *Engine) dispatch(s *Server, now job.Time) {
 	wake := job.Never
-	if s.spec.Preempt > 0 && s.queued > 0 && !e.draining && s.starts.opens() <= now {
+	if s.spec.Preempt > 0 && s.queued > 0 && s.opens() <= now {
 		e.suspendEmulated(s, now)
 	}
 	for s.busy < s.Workers && s.queued > 0 {
 		t := e.tasks.byID[s.queue.Next(now).ID]
 		if t.state == queued {
-			if e.draining {
-				break
-			}
-			if opens := s.starts.opens(); opens > now {
+			if opens := s.opens(); opens > now {
 				wake = opens
 				break
 			}
@@ -178,7 +185,7 @@ func (e *Engine) suspend(t *Task, now job.Time) {
 // for [Runner.Resume] or [Runner.Stop], which the next Dispatch may call at once.
 func (e *Engine) Yield(t *Task, now job.Time) bool {
 	s := t.step.server
-	if t.state != running || s.spec.Preempt == 0 || s.queued == 0 || e.draining || s.starts.opens() > now {
+	if t.state != running || s.spec.Preempt == 0 || s.queued == 0 || s.opens() > now {
 		return false
 	}
 	if now.Sub(t.since) < s.spec.Preempt && s.lastActivated <= t.since {

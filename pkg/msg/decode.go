@@ -67,8 +67,6 @@ func (d *Decoder) record(r *reader) Record {
 		return &RunReported{}
 	case kindArchived:
 		return &Archived{Failed: r.bool(), First: r.uint(), Count: r.count(), Messages: readList(r, (*reader).uint), Bytes: r.count()}
-	case kindCheckpoint:
-		return &Checkpoint{Through: r.uint()}
 	case kindShares:
 		return &Shares{Server: r.string(), Weights: readMap(r, (*reader).float)}
 	default:

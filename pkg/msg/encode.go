@@ -184,9 +184,8 @@ func (s *RunStart) write(e *Encoder) {
 	w.float(s.Speed)
 }
 
-func (r *RunEnd) write(e *Encoder)     { e.begin(kindRunEnd, 1).time(r.At) }
-func (*RunReported) write(e *Encoder)  { e.begin(kindRunReported, 0) }
-func (c *Checkpoint) write(e *Encoder) { e.begin(kindCheckpoint, 1).uint(c.Through) }
+func (r *RunEnd) write(e *Encoder)    { e.begin(kindRunEnd, 1).time(r.At) }
+func (*RunReported) write(e *Encoder) { e.begin(kindRunReported, 0) }
 
 func (a *Archived) write(e *Encoder) {
 	w := e.begin(kindArchived, 5)

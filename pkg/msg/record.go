@@ -25,7 +25,6 @@ const (
 	kindRunEnd
 	kindRunReported
 	kindArchived
-	kindCheckpoint
 	kindShares
 )
 
@@ -145,10 +144,6 @@ type Archived struct {
 	Messages []uint64
 	Bytes    int
 }
-
-// Checkpoint says that the state after the log's message Through was stored, so that the log up
-// to there may be trimmed. The collector writes it.
-type Checkpoint struct{ Through uint64 }
 
 // Shares gives a server new weights for its flows. The collector writes it.
 type Shares struct {

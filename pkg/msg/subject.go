@@ -5,6 +5,7 @@ package msg
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"strconv"
 	"strings"
 )
 
@@ -42,6 +43,19 @@ func (s Subjects) Feedback(server string) string { return s.under("feedback." + 
 
 // AllFeedback matches the feedback of every server.
 func (s Subjects) AllFeedback() string { return s.under("feedback.*") }
+
+// Alive is where the writer with the given epoch answers, with its clock, for as long as it lives.
+func (s Subjects) Alive(epoch uint64) string {
+	return s.under("alive." + strconv.FormatUint(epoch, 16))
+}
+
+// Archive stores the histories of completed jobs, or of failed and cancelled ones.
+func (s Subjects) Archive(failed bool) string {
+	if failed {
+		return s.under("archive.failed")
+	}
+	return s.under("archive.completed")
+}
 
 // Token makes any name one token of a subject. Letters, digits, "-" and "_" stand for themselves.
 // Any other name, or one that is long or begins with "_", becomes "_" and 128 bits of its SHA-256.

@@ -1,0 +1,209 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/msg"
+)
+
+// A standby pings a slot's owner, and claims the slot when the answers stop. That only says when to
+// try. The fence is what makes it safe, so a standby that is wrong costs some repeated work, no more.
+const (
+	pingEvery = 200 * time.Millisecond
+	// patience is for an owner that is connected and does not answer: it may be paused or cut off.
+	patience = 2 * time.Second
+	// patienceIfGone is for one that the broker does not know: it is dead, or about to reconnect.
+	patienceIfGone = time.Second
+	releaseTimeout = 2 * time.Second
+)
+
+// Role is work that one process at a time may do.
+type Role struct {
+	// Name is for logs, such as "the injector".
+	Name string
+	// Slot is what the role writes to, and Subject the subject in it for claims.
+	Slot, Subject string
+	// Check, if set, is called before each claim, with the reader locked. An error ends [Reader.Own].
+	Check func() error
+	// Work does the role. It returns when it is finished, when the writer's context is done, or
+	// when ctx is done and it has flushed what it could.
+	Work func(ctx context.Context, w *Writer) error
+}
+
+// Own stands by until the role is free, takes it over and works. If another process takes it away,
+// it stands by again. It returns nil when the work is finished or ctx is done.
+// The reader must be following, and go on until Own has returned.
+func (r *Reader) Own(ctx context.Context, role Role) error {
+	for first := true; ; first = false {
+		err := r.term(ctx, role, first)
+		switch {
+		case errors.Is(err, ErrFenced):
+			r.log.Log.Warn().Msgf("%s: %v; standing by", role.Name, err)
+		case err == nil, ctx.Err() != nil && !errors.Is(err, ErrLost):
+			return nil
+		default:
+			return fmt.Errorf("%s: %w", role.Name, err)
+		}
+	}
+}
+
+func (r *Reader) term(ctx context.Context, role Role, first bool) error {
+	if err := r.standBy(ctx, role, first); err != nil {
+		return err
+	}
+	w, err := r.newWriter(ctx, role)
+	if err != nil {
+		return err
+	}
+	defer r.retire(w)
+	// Answer pings before anyone can read the claim.
+	alive, err := r.log.Conn.Subscribe(r.log.Subjects.Alive(w.epoch), func(m *nats.Msg) {
+		_ = m.Respond(strconv.AppendInt(nil, int64(r.log.Clock.Wall()), 10)) // a lost answer is a missed ping
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = alive.Unsubscribe() }() // fails only if the connection is closed
+	if err := w.claim(ctx, role.Subject); err != nil {
+		return err
+	}
+	r.log.Log.Debug().Msgf("%s: took over", role.Name)
+
+	err = role.Work(ctx, w)
+	if cause := context.Cause(w.ctx); cause != nil {
+		return cause
+	}
+	w.release(role.Subject)
+	return err
+}
+
+// standBy returns when the slot has no owner, or its owner has been silent for long enough.
+func (r *Reader) standBy(ctx context.Context, role Role, first bool) error {
+	var watched uint64
+	heard := time.Now()
+	for announced := false; ; {
+		r.Lock()
+		tail := r.Tail(role.Slot)
+		r.Unlock()
+		if tail.Owner == "" {
+			return nil
+		}
+		if tail.Epoch != watched || !r.log.Conn.IsConnected() {
+			watched, heard = tail.Epoch, time.Now()
+		}
+		_, err := r.log.ping(ctx, tail.Epoch)
+		gone, silent := errors.Is(err, nats.ErrNoResponders), time.Since(heard)
+		switch {
+		case err == nil:
+			heard = time.Now()
+		case gone && (first || silent > patienceIfGone), silent > patience:
+			return nil
+		}
+		if first = false; err == nil && !announced {
+			r.log.Log.Info().Str("owner", tail.Owner).Msgf("%s: standing by", role.Name)
+			announced = true
+		}
+		if !Sleep(ctx, pingEvery) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// ping asks the writer with the given epoch for its wall time.
+func (l *Log) ping(ctx context.Context, epoch uint64) (job.Time, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience/4)
+	defer cancel()
+	reply, err := l.Conn.RequestWithContext(ctx, l.Subjects.Alive(epoch), nil)
+	if err != nil {
+		return 0, err
+	}
+	wall, err := strconv.ParseInt(string(reply.Data), 10, 64)
+	return job.Time(wall), err
+}
+
+// Alive reports whether a slot has an owner that answers.
+func (r *Reader) Alive(ctx context.Context, slot string) bool {
+	r.Lock()
+	tail := r.Tail(slot)
+	r.Unlock()
+	if tail.Owner == "" {
+		return false
+	}
+	_, err := r.log.ping(ctx, tail.Epoch)
+	return err == nil
+}
+
+// SetClock sets the clock by the injector's, if there is one. A standby injector does so too, so
+// the time carries on across a takeover, whatever the hosts' own clocks say.
+func (r *Reader) SetClock(ctx context.Context) {
+	r.Lock()
+	epoch := r.Tail(r.log.Subjects.AllJobs()).Epoch
+	r.Unlock()
+	sent := r.log.Clock.Wall()
+	if reading, err := r.log.ping(ctx, epoch); err == nil {
+		r.log.Clock.Correct(sent, reading, r.log.Clock.Wall())
+	}
+}
+
+func (r *Reader) newWriter(ctx context.Context, role Role) (*Writer, error) {
+	r.Lock()
+	defer r.Unlock()
+	if role.Check != nil {
+		if err := role.Check(); err != nil {
+			return nil, err
+		}
+	}
+	tail := r.Tail(role.Slot)
+	w := &Writer{reader: r, slot: role.Slot, epoch: rand.Uint64() | 1, last: tail, Previous: tail}
+	// A writer outlives ctx, so that its role can drain.
+	w.ctx, w.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	r.writers[w] = struct{}{}
+	return w, nil
+}
+
+func (r *Reader) retire(w *Writer) {
+	w.stop(errReleased)
+	w.running.Wait()
+	r.Lock()
+	defer r.Unlock()
+	delete(r.writers, w)
+}
+
+// claim returns once the claim has been read back, and with it all that former owners committed.
+func (w *Writer) claim(ctx context.Context, subject string) error {
+	host, _ := os.Hostname() // only for people to read
+	if err := w.publish(ctx, subject, msg.Claim, fmt.Appendf(nil, "%s:%d", host, os.Getpid())); err != nil {
+		return err
+	}
+	if err := w.reader.await(ctx, w.last.Seq); err != nil {
+		return err
+	}
+	w.reader.Lock()
+	defer w.reader.Unlock()
+	if w.claimed = true; w.reader.Tail(w.slot).Epoch != w.epoch {
+		w.stop(ErrFenced)
+	}
+	return context.Cause(w.ctx)
+}
+
+var errReleased = errors.New("the role has been given up")
+
+// release saves a standby the wait. If it fails, the standby takes over a little later.
+func (w *Writer) release(subject string) {
+	w.stop(errReleased)
+	w.running.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
+	defer cancel()
+	frame := msg.Frame{Epoch: w.epoch, Number: w.last.Number + 1, Kind: msg.Release}
+	w.encoded = frame.Append(w.encoded[:0])
+	_ = w.send(ctx, subject, &frame)
+}

@@ -1,0 +1,262 @@
+// Package journal keeps a pipeline's log on JetStream: fenced commits, replay and trimming.
+//
+// The log is one stream. Its subjects fall into slots, and each slot has one writer at a time:
+//
+//   - A commit is one message, or several of which the last makes it count, so it is atomic.
+//   - Each message states the sequence of its slot's last. The broker refuses it if that is wrong,
+//     so a writer that has been replaced can commit nothing, and resending is always safe.
+//   - A writer has one message in flight. A replicated stream refuses pipelined fences.
+//   - Trimming keeps each slot's last message, without which its fence would fall back to 0.
+package journal
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/msg"
+	"github.com/weir/weir/pkg/pipeline"
+)
+
+var (
+	// ErrFenced means that another writer has taken over.
+	ErrFenced = errors.New("another process has taken over")
+	// ErrLost means that the broker no longer has something that it acknowledged.
+	ErrLost = errors.New("the log has lost data")
+	// ErrGone means that an archived job or a stored value is no longer kept.
+	ErrGone = errors.New("it is no longer kept")
+)
+
+// Config describes a pipeline's storage.
+type Config struct {
+	// Name is in every subject and stream.
+	Name   string
+	Limits pipeline.Limits
+	Keep   pipeline.Keep
+	// Replicas is for streams that do not exist yet. 0 means 3 in a cluster, and otherwise 1.
+	Replicas int
+	Clock    *clock.Clock
+	Log      zerolog.Logger
+}
+
+// Log is a pipeline's storage: the log itself, its checkpoints, the archive and large values.
+type Log struct {
+	Config
+	Subjects msg.Subjects
+	Conn     *nats.Conn
+	Values   *Values
+
+	js          jetstream.JetStream
+	stream      jetstream.Stream
+	archives    map[bool]jetstream.Stream // by whether it is the archive of failed jobs
+	checkpoints jetstream.ObjectStore
+}
+
+const (
+	versionKey = "weir.format"
+	// requestTimeout limits one request to the broker. They are all safe to repeat.
+	requestTimeout = 2 * time.Second
+	// openTimeout outlasts the election of a cluster that has just started.
+	openTimeout = 30 * time.Second
+)
+
+// The kinds of stream and bucket, as they appear in names.
+const (
+	kindLog         = "LOG"
+	kindCompleted   = "COMPLETED"
+	kindFailed      = "FAILED"
+	kindCheckpoints = "CHECKPOINTS"
+	kindValues      = "VALUES"
+)
+
+func storeName(kind, pipeline string) string { return "WEIR_" + kind + "_" + pipeline }
+
+// StreamName is the name of the stream that holds a pipeline's log.
+func StreamName(pipeline string) string { return storeName(kindLog, pipeline) }
+
+// Open finds a pipeline's storage, and creates what is missing. It sets the clock by the broker's.
+func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Log, error) {
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Limits, cfg.Keep = cfg.Limits.OrDefault(), cfg.Keep.OrDefault()
+	if cfg.Replicas == 0 && nc.ConnectedClusterName() != "" {
+		cfg.Replicas = 3
+	}
+	l := &Log{Config: cfg, Subjects: msg.Subjects(cfg.Name), Conn: nc, js: js, archives: map[bool]jetstream.Stream{}}
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	if err := l.persist(ctx, "opening the log", l.open); err != nil {
+		return nil, fmt.Errorf("opening the storage of pipeline %q: %w", cfg.Name, err)
+	}
+	return l, nil
+}
+
+func (l *Log) open(ctx context.Context) (err error) {
+	if l.stream, err = l.openStream(ctx, l.logConfig()); err != nil {
+		return err
+	}
+	if v, _ := strconv.Atoi(l.stream.CachedInfo().Config.Metadata[versionKey]); v > msg.Version {
+		return fmt.Errorf("%w: it is version %d, and this build reads up to %d", msg.ErrVersion, v, msg.Version)
+	}
+	for _, failed := range [...]bool{false, true} {
+		if l.archives[failed], err = l.openStream(ctx, l.archiveConfig(failed)); err != nil {
+			return err
+		}
+	}
+	if l.checkpoints, err = l.openBucket(ctx, kindCheckpoints, -1); err != nil {
+		return err
+	}
+	values, err := l.openBucket(ctx, kindValues, l.Limits.ValueBytes)
+	if err != nil {
+		return err
+	}
+	l.Values = &Values{store: values}
+	sent := l.Clock.Wall()
+	info, err := l.info(ctx)
+	if err == nil {
+		l.Clock.Correct(sent, job.Time(info.TimeStamp.UnixNano()), l.Clock.Wall())
+	}
+	return err
+}
+
+func (l *Log) logConfig() jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name:     StreamName(l.Name),
+		Subjects: []string{l.Subjects.AllJobs(), l.Subjects.AllDone(), l.Subjects.State()},
+		// A full log refuses commits rather than lose the oldest.
+		MaxBytes: l.Limits.LogBytes, Discard: jetstream.DiscardNew,
+		Replicas: l.Replicas,
+		Metadata: map[string]string{versionKey: strconv.Itoa(msg.Version)},
+	}
+}
+
+func (l *Log) archiveConfig(failed bool) jetstream.StreamConfig {
+	kind, age := kindCompleted, l.Keep.Completed
+	if failed {
+		kind, age = kindFailed, l.Keep.Failed
+	}
+	return jetstream.StreamConfig{
+		Name: storeName(kind, l.Name), Subjects: []string{l.Subjects.Archive(failed)}, Replicas: l.Replicas,
+		// The collector trims the archive. These looser limits hold while there is none.
+		MaxAge: age + time.Hour, MaxBytes: l.Keep.Bytes + l.Keep.Bytes/4 + 1<<20,
+	}
+}
+
+func (l *Log) openStream(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
+	s, err := l.js.Stream(ctx, cfg.Name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return l.js.CreateStream(ctx, cfg)
+	}
+	return s, err
+}
+
+func (l *Log) openBucket(ctx context.Context, kind string, maxBytes int64) (jetstream.ObjectStore, error) {
+	name := storeName(kind, l.Name)
+	s, err := l.js.ObjectStore(ctx, name)
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		return l.js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: name, MaxBytes: maxBytes, Replicas: l.Replicas})
+	}
+	return s, err
+}
+
+// ApplyLimits gives existing streams the limits of this process's pipeline file.
+func (l *Log) ApplyLimits(ctx context.Context) error {
+	values := jetstream.StreamConfig{Name: bucketStream(kindValues, l.Name), MaxBytes: l.Limits.ValueBytes}
+	for _, want := range [...]jetstream.StreamConfig{l.logConfig(), l.archiveConfig(false), l.archiveConfig(true), values} {
+		s, err := l.js.Stream(ctx, want.Name)
+		if err != nil {
+			return err
+		}
+		info := s.CachedInfo()
+		// The broker would make a stream fit a lower limit by dropping its oldest messages.
+		if want.MaxAge == 0 && want.MaxBytes < info.Config.MaxBytes && want.MaxBytes < 2*int64(info.State.Bytes) {
+			return fmt.Errorf("stream %s holds %d bytes, so its limit cannot yet be lowered to %d", want.Name, info.State.Bytes, want.MaxBytes)
+		}
+		if cfg := info.Config; cfg.MaxBytes != want.MaxBytes || cfg.MaxAge != want.MaxAge {
+			cfg.MaxBytes, cfg.MaxAge = want.MaxBytes, want.MaxAge
+			if _, err := l.js.UpdateStream(ctx, cfg); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func bucketStream(kind, pipeline string) string { return "OBJ_" + storeName(kind, pipeline) }
+
+// Delete removes all that the pipeline has stored.
+func (l *Log) Delete(ctx context.Context) error {
+	var errs []error
+	for _, name := range [...]string{
+		StreamName(l.Name), storeName(kindCompleted, l.Name), storeName(kindFailed, l.Name),
+		bucketStream(kindCheckpoints, l.Name), bucketStream(kindValues, l.Name),
+	} {
+		errs = append(errs, l.js.DeleteStream(ctx, name))
+	}
+	return errors.Join(errs...)
+}
+
+// Usage is how full a stream is.
+type Usage struct{ Bytes, Limit int64 }
+
+// Over reports whether more than the given fraction is used.
+func (u Usage) Over(fraction float64) bool {
+	return u.Limit > 0 && float64(u.Bytes) > fraction*float64(u.Limit)
+}
+
+// Usage tells how full the log is.
+func (l *Log) Usage(ctx context.Context) (Usage, error) { return l.usage(ctx, StreamName(l.Name)) }
+
+// ValueUsage tells how full the store of large values is.
+func (l *Log) ValueUsage(ctx context.Context) (Usage, error) {
+	return l.usage(ctx, bucketStream(kindValues, l.Name))
+}
+
+func (l *Log) usage(ctx context.Context, stream string) (Usage, error) {
+	info, err := l.infoOf(ctx, stream)
+	if err != nil {
+		return Usage{}, err
+	}
+	return Usage{Bytes: int64(info.State.Bytes), Limit: info.Config.MaxBytes}, nil
+}
+
+func (l *Log) info(ctx context.Context) (*jetstream.StreamInfo, error) {
+	return l.infoOf(ctx, StreamName(l.Name))
+}
+
+// infoOf makes a handle of its own, since Stream.Info is not safe for concurrent use.
+func (l *Log) infoOf(ctx context.Context, stream string) (*jetstream.StreamInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	s, err := l.js.Stream(ctx, stream)
+	if err != nil {
+		return nil, err
+	}
+	return s.CachedInfo(), nil
+}
+
+// slotOf gives the slot that a stored subject belongs to. The injector's spans all of its subjects.
+func (l *Log) slotOf(subject string) string {
+	if all := l.Subjects.AllJobs(); strings.HasPrefix(subject, all[:len(all)-1]) {
+		return all
+	}
+	return subject
+}
+
+// maxBody is the longest body of one message. The rest of the broker's limit is for headers.
+func (l *Log) maxBody() int {
+	const headers, most = 512, 1 << 20
+	return int(min(cmp.Or(l.Conn.MaxPayload(), most), most)) - headers - msg.FrameOverhead
+}

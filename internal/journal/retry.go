@@ -1,0 +1,94 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/pkg/msg"
+)
+
+// The broker's error codes that the client has no name for.
+const (
+	codeNoPeers      jetstream.ErrorCode = 10005
+	codeNoStorage    jetstream.ErrorCode = 10047
+	codeNotClustered jetstream.ErrorCode = 10074
+)
+
+const (
+	shortestPause = 5 * time.Millisecond
+	longestPause  = 250 * time.Millisecond
+	// warnEvery spaces the log lines about one trouble. Shorter troubles are not worth any.
+	warnAfter, warnEvery = time.Second, 30 * time.Second
+)
+
+// persist calls try until it succeeds, fails in a way that waiting cannot mend, or ctx is done.
+func (l *Log) persist(ctx context.Context, doing string, try func(context.Context) error) error {
+	var warn time.Time
+	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
+		limited, cancel := context.WithTimeout(ctx, requestTimeout)
+		err := try(limited)
+		cancel()
+		if err == nil || permanent(err) {
+			return advise(err)
+		}
+		switch now := time.Now(); {
+		case ctx.Err() != nil:
+		case warn.IsZero():
+			warn = now.Add(warnAfter)
+		case now.After(warn):
+			l.Log.Warn().Err(err).Msgf("still %s", doing)
+			warn = now.Add(warnEvery)
+		}
+		if !Sleep(ctx, pause) {
+			return fmt.Errorf("%w (last error: %w)", context.Cause(ctx), advise(err))
+		}
+	}
+}
+
+func permanent(err error) bool {
+	for _, final := range [...]error{ErrFenced, ErrLost, ErrGone, msg.ErrVersion, msg.ErrMalformed, nats.ErrConnectionClosed} {
+		if errors.Is(err, final) {
+			return true
+		}
+	}
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	if !ok {
+		return false
+	}
+	switch api.ErrorCode {
+	case codeNoStorage, codeNotClustered:
+		return true
+	case codeNoPeers, jetstream.JSErrCodeStreamNameInUse,
+		jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant:
+		return false
+	}
+	return api.Code == http.StatusBadRequest
+}
+
+func advise(err error) error {
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		switch api.ErrorCode {
+		case codeNoStorage:
+			return fmt.Errorf("%w: give the broker more storage, or lower limits.log_bytes, limits.value_bytes and keep.bytes", err)
+		case codeNoPeers, codeNotClustered:
+			return fmt.Errorf("%w: start more brokers, or ask for fewer replicas", err)
+		}
+	}
+	return err
+}
+
+// Sleep waits for d, and reports false if ctx is done first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,139 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/pkg/msg"
+)
+
+// Writer commits to one slot. Its Commit is not safe for concurrent use.
+type Writer struct {
+	reader *Reader
+	slot   string
+	epoch  uint64
+	// ctx is done once the writer can commit no more, and its cause says why.
+	ctx  context.Context
+	stop context.CancelCauseFunc
+	// claimed is set, under the reader's lock, once the claim has been read back.
+	claimed bool
+	// running counts the goroutines that commit through the writer.
+	running sync.WaitGroup
+	// Previous is the slot's tail as it was claimed.
+	Previous Tail
+
+	// last is the slot's tail as far as the writer knows.
+	last    Tail
+	encoded []byte
+	refusal atomic.Pointer[jetstream.APIError]
+	// behindSince is when the broker began to answer with a last message before the writer's own.
+	behindSince time.Time
+}
+
+// Epoch identifies the writer in the log.
+func (w *Writer) Epoch() uint64 { return w.epoch }
+
+// Context is done once the writer can commit no more. Its cause is then [ErrFenced] or [ErrLost].
+func (w *Writer) Context() context.Context { return w.ctx }
+
+// Refusal is why the broker refuses the commit in flight, as when its disk is full, or nil.
+func (w *Writer) Refusal() error {
+	if err := w.refusal.Load(); err != nil {
+		return err
+	}
+	return nil
+}
+
+// Commit makes a body durable, on a subject of the writer's slot. It tries for as long as it takes.
+// After an error the commit may or may not be in the log, and the writer has stopped.
+func (w *Writer) Commit(subject string, body []byte) error {
+	for most := w.reader.log.maxBody(); len(body) > most; body = body[most:] {
+		if err := w.publish(w.ctx, subject, msg.Part, body[:most]); err != nil {
+			return err
+		}
+	}
+	return w.publish(w.ctx, subject, msg.Commit, body)
+}
+
+func (w *Writer) publish(ctx context.Context, subject string, kind msg.FrameKind, body []byte) error {
+	if err := context.Cause(w.ctx); err != nil {
+		return err
+	}
+	frame := msg.Frame{Epoch: w.epoch, Number: w.last.Number + 1, Kind: kind, Body: body}
+	if kind == msg.Claim {
+		frame.Number = 0
+	}
+	w.encoded = frame.Append(w.encoded[:0])
+	err := w.reader.log.persist(ctx, "committing to the log", func(ctx context.Context) error {
+		return w.send(ctx, subject, &frame)
+	})
+	w.refusal.Store(nil)
+	if err != nil {
+		w.stop(err)
+	}
+	return err
+}
+
+// send makes one try. The same bytes may be sent any number of times, as the fence lets one through.
+func (w *Writer) send(ctx context.Context, subject string, frame *msg.Frame) error {
+	ack, err := w.reader.log.js.PublishMsg(ctx, &nats.Msg{Subject: subject, Data: w.encoded},
+		jetstream.WithExpectLastSequenceForSubject(w.last.Seq, w.slot), jetstream.WithRetryAttempts(0))
+	if err == nil {
+		w.last, w.behindSince = Tail{Seq: ack.Sequence, Epoch: frame.Epoch, Number: frame.Number}, time.Time{}
+		return nil
+	}
+	switch api, ok := errors.AsType[*jetstream.APIError](err); {
+	case !ok, api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant:
+	case api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence:
+		return w.resolve(ctx, frame, err)
+	default:
+		w.refusal.Store(api)
+	}
+	return err
+}
+
+// lostAfter is how long a broker must lack a message before it counts as lost. One that has just
+// been elected may not have applied it yet.
+const lostAfter = 5 * time.Second
+
+// resolve finds out why the fence refused a frame. It returns nil if an earlier try had landed.
+func (w *Writer) resolve(ctx context.Context, frame *msg.Frame, refused error) error {
+	var seq uint64
+	switch last, err := w.reader.log.stream.GetLastMsgForSubject(ctx, w.slot); {
+	case err == nil:
+		seq = last.Sequence
+	case !errors.Is(err, jetstream.ErrMsgNotFound):
+		return err
+	}
+	if seq < w.last.Seq {
+		if w.behindSince.IsZero() {
+			w.behindSince = time.Now()
+		}
+		if time.Since(w.behindSince) > lostAfter {
+			return fmt.Errorf("%w: %s ends at message %d, but %d was acknowledged", ErrLost, w.slot, seq, w.last.Seq)
+		}
+		return refused
+	}
+	if err := w.reader.await(ctx, seq); err != nil {
+		return err
+	}
+	w.reader.Lock()
+	tail := w.reader.Tail(w.slot)
+	w.reader.Unlock()
+	switch {
+	case tail.Epoch == frame.Epoch && tail.Number == frame.Number:
+		w.last = tail
+		return nil
+	case tail.Epoch == w.last.Epoch && tail.Number == w.last.Number:
+		w.last = tail // only stray messages came between
+		return refused
+	}
+	return ErrFenced
+}

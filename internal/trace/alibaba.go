@@ -3,6 +3,7 @@ package trace
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,7 +62,11 @@ func isAlibaba(h *head) bool {
 
 func startsAlibaba(cells []string) bool {
 	_, isHeader := alibabaColumnsOf(cells)
-	return isHeader || len(cells) == alibabaColumns && slices.Contains(alibabaStatuses, cells[alibabaLayout[batchStatus]])
+	return isHeader || len(cells) == alibabaColumns && isBatchStatus(cells[alibabaLayout[batchStatus]])
+}
+
+func isBatchStatus(text string) bool {
+	return slices.ContainsFunc(alibabaStatuses, func(s string) bool { return strings.EqualFold(s, text) })
 }
 
 func alibabaColumnsOf(cells []string) (layout [len(alibabaHeader)]int, isHeader bool) {
@@ -112,7 +117,13 @@ func parseBatchTask(cells []string, layout [len(alibabaHeader)]int) (t batchTask
 			return t, fmt.Errorf("cell %d is empty, but a row needs its task_name, job_name and status", layout[column]+1)
 		}
 	}
-	t.name, t.terminated = strings.ToValidUTF8(cell(batchName), "\ufffd"), strings.EqualFold(cell(batchStatus), terminated)
+	t.name, t.terminated = cell(batchName), strings.EqualFold(cell(batchStatus), terminated)
+	if err := cmp.Or(checkPrintable(t.name), checkPrintable(cell(batchJob))); err != nil {
+		return t, err
+	}
+	if !isBatchStatus(cell(batchStatus)) {
+		return t, fmt.Errorf("the status %s is none of %s", quote(cell(batchStatus)), strings.Join(alibabaStatuses, ", "))
+	}
 	if t.start, err = batchSeconds(cell(batchStart)); err != nil {
 		return t, fmt.Errorf("start_time: %w", err)
 	}
@@ -126,11 +137,8 @@ func batchSeconds(text string) (time.Duration, error) {
 	if text == "" {
 		return unset, nil
 	}
-	d, ok := scale(strings.TrimSuffix(text, ",0"), time.Second)
-	if !ok || job.Time(d) >= latest {
-		return 0, fmt.Errorf("%s is not a number of seconds", quote(text))
-	}
-	return d, nil
+	seconds, err := parseInteger(strings.TrimSuffix(text, ",0"), 0, math.MaxInt32)
+	return time.Duration(seconds) * time.Second, err
 }
 
 func joinBatchTasks(im *importer, d *draft, rows []placed[batchTask]) error {
@@ -155,7 +163,9 @@ func joinBatchTasks(im *importer, d *draft, rows []placed[batchTask]) error {
 		for _, p := range parents {
 			t.After, began = append(t.After, rows[p].part.name), max(began, rows[p].part.end)
 		}
-		t.Time = job.Exactly(max(row.end-began, 0))
+		if t.Time = job.Exactly(max(row.end-began, 0)); row.end < began {
+			im.warn(Repaired, im.pos(rows[i].place), "a task that ends before its start, or before a parent does, takes 0s")
+		}
 		t.Server = "s" + strconv.Itoa(1+int(xxh3.HashString(d.ID+"/"+row.name)%uint64(servers)))
 		d.shape.Tasks, d.taskPlaces = append(d.shape.Tasks, t), append(d.taskPlaces, rows[i].place)
 	}

@@ -48,8 +48,9 @@ func (c *codec) flag(b *bool) {
 	if *b {
 		n = 1
 	}
-	codeInt(c, &n)
-	*b = n == 1
+	if codeInt(c, &n); c.reading {
+		*b = n == 1
+	}
 }
 
 func (c *codec) text(s *string) {
@@ -128,8 +129,9 @@ func (c *codec) task(t *job.Task) {
 	codeList(c, &t.Outcomes, func(o *job.Outcome) {
 		bits := math.Float64bits(o.Weight)
 		c.text(&o.Label)
-		codeInt(c, &bits)
-		o.Weight = math.Float64frombits(bits)
+		if codeInt(c, &bits); c.reading {
+			o.Weight = math.Float64frombits(bits)
+		}
 	})
 	codeInt(c, &t.Retries)
 	codeInt(c, &t.Backoff)

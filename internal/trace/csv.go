@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/weir/weir/pkg/job"
 )
@@ -55,6 +54,7 @@ func readCSV(in *input) error {
 	}
 	r := &csvReader{in: in, times: newTimeParser(in.importer)}
 	r.times.marks = newDecimalMarks(in.opts.Decimal, separator)
+	r.times.learnDateOrder(in.head.text)
 	if err := eachRow(in, separator, from, r.row); err != nil {
 		return err
 	}
@@ -134,8 +134,8 @@ func (r *csvReader) checkCells(cells []string) error {
 		switch cell := r.cell(cells, c); {
 		case cell == "" && c < colFlow && c != colAt:
 			return fmt.Errorf("%s: the cell is empty", columnNames[c])
-		case !utf8.ValidString(cell):
-			return fmt.Errorf("%s: %w", columnNames[c], errNotUTF8)
+		case c != colAfter && checkPrintable(cell) != nil:
+			return fmt.Errorf("%s: %w", columnNames[c], checkPrintable(cell))
 		case strings.HasPrefix(cell, "#") && slices.Contains(spreadsheetErrors, cell):
 			return fmt.Errorf("%s: %s is a spreadsheet's error, not a value", columnNames[c], cell)
 		}

@@ -17,7 +17,8 @@ var (
 	numericDate = regexp.MustCompile(`^(\d{1,4})([-/.])(\d{1,2})[-/.](\d{4}|\d{1,2})(?:[T ,]+|$)`)
 	namedDate   = regexp.MustCompile(`^(?:[A-Z]{3,9}, )?(\d{1,2}[- ][A-Z]{3,9}[- ,]+\d{4}|[A-Z]{3,9} \d{1,2},? \d{4})(?:[T ,@]+|$)`)
 	compactDate = regexp.MustCompile(`^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)`)
-	timeOfDay   = regexp.MustCompile(`^(?:(\d{1,2}):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?)? ?([AP]M)? ?(Z|UTC|GMT)? ?(?:([+-])(\d\d?):?([0-5]\d)?)?(?: UTC)?$`)
+	yearLast    = regexp.MustCompile(`\b(\d{1,2})[-/](\d{1,2})[-/]\d{4}\b`)
+	timeOfDay   = regexp.MustCompile(`^(?:(\d{1,2}):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?)? ?([AP]M)? ?(Z|UTC|GMT)? ?(?:([+-])(\d\d?):?([0-5]\d)?(?: [A-Z]{3,5})?)?$`)
 )
 
 // looksLikeDate tells a timestamp from an offset, without checking either.
@@ -123,6 +124,13 @@ func (p *timeParser) date(text string) (day time.Time, rest string, err error) {
 }
 
 const sayDateOrder = "say which with --dates dmy or --dates mdy, or write it as 2024-03-01"
+
+// learnDateOrder looks through text for a date that can be read only one way.
+func (p *timeParser) learnDateOrder(text []byte) {
+	for _, m := range yearLast.FindAllSubmatch(text, -1) {
+		_, _, _ = p.dayAndMonth(digits(string(m[1])), digits(string(m[2])), "/") // the others settle nothing
+	}
+}
 
 // dayAndMonth orders the first two numbers of a date, as the options or the file's earlier dates do.
 func (p *timeParser) dayAndMonth(a, b int, separator string) (day, month int, err error) {

@@ -50,10 +50,12 @@ type importer struct {
 	// clock is how the first job with a time gave it, at clockPlace. All others must agree.
 	clock      clock
 	clockPlace place
-	// keepOffsets stays true while every job is a native one with an offset.
-	keepOffsets bool
 
-	piles   []pile
+	piles []pile
+	// streak counts the parts in a row that belong to the job streakID.
+	streak   int
+	streakID string
+
 	ids     *idIndex
 	busy    *concurrency
 	workers map[string]int
@@ -66,7 +68,7 @@ type importer struct {
 
 func newImporter(ctx context.Context, opts Options) *importer {
 	im := &importer{
-		ctx: ctx, opts: opts, tally: newTally(), keepOffsets: true,
+		ctx: ctx, opts: opts, tally: newTally(),
 		workers: map[string]int{}, warningIndex: map[string]int{},
 	}
 	im.trace = &Trace{jobs: im.newSorter(), graphs: newGraphCache()}
@@ -268,19 +270,22 @@ func (im *importer) emptyError(sources []source) error {
 
 func (im *importer) summarize() {
 	t, s := im.tally, &im.trace.summary
+	servers, flows := slices.Sorted(maps.Keys(t.servers)), slices.Sorted(maps.Keys(t.flows))
+	im.warnOfLookalikes("servers", servers)
+	im.warnOfLookalikes("flows", flows)
 	s.Format, s.Files = strings.Join(im.formats, "+"), len(im.trace.files)
 	s.Jobs, s.Tasks, s.Work, s.Warnings = t.jobs, t.tasks, t.work, im.warnings
 	first := min(t.first, t.last)
-	if !im.keepOffsets {
+	if s.Format != nativeName || im.clock != offsetClock {
 		im.trace.origin = first
 	}
 	s.First, s.Last = first-im.trace.origin, t.last-im.trace.origin
 	im.trace.idPrefix = im.ids.freePrefix()
-	for _, name := range slices.Sorted(maps.Keys(t.servers)) {
+	for _, name := range servers {
 		t.servers[name].Workers = im.workers[name]
 		s.Servers = append(s.Servers, *t.servers[name])
 	}
-	for _, name := range slices.Sorted(maps.Keys(t.flows)) {
+	for _, name := range flows {
 		s.Flows = append(s.Flows, *t.flows[name])
 	}
 }

@@ -2,7 +2,6 @@ package trace
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/weir/weir/pkg/job"
 )
@@ -87,10 +86,12 @@ func (t *jaegerTrace) readSpan(d *document) error {
 	var s jaegerSpan
 	at, fault, err := d.record(&s)
 	if len(t.spans) == job.MaxTasks {
-		fault = fmt.Errorf("the trace has more than %d spans, which is the limit", job.MaxTasks)
+		if fault = spans.tooMany(cmp.Or(s.TraceID, t.id)); !d.in.opts.SkipBad {
+			return fault
+		}
 	}
 	held := heldSpan{traceID: s.TraceID, process: s.ProcessID, place: at, fault: fault}
-	held.span = span{id: s.SpanID, parent: s.parent(), service: s.Process.Service, operation: s.Operation}
+	held.span = span{id: s.SpanID, parent: s.parent(), service: foreignName(s.Process.Service), operation: foreignName(s.Operation)}
 	held.setMicros(s.Start, s.Duration)
 	t.spans = append(t.spans, held)
 	return err

@@ -2,6 +2,7 @@ package trace
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -13,7 +14,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"golang.org/x/text/unicode/norm"
 
 	"github.com/weir/weir/pkg/job"
 )
@@ -83,7 +83,6 @@ func (r *nativeReader) readJob(text []byte, at place) error {
 	if err := r.parseJob(text); err != nil {
 		return r.in.reject(&Error{r.in.pos(at), plainJSONError(err)})
 	}
-	r.in.keepOffsets = r.in.keepOffsets && (r.draft.clock == offsetClock || r.in.clock == offsetClock)
 	return r.in.accept(&r.draft)
 }
 
@@ -156,9 +155,11 @@ func (r *nativeReader) jobMember(key string) (err error) {
 	return err
 }
 
+// name keeps the spelling, which must match the pipeline file's.
 func (r *nativeReader) name() (string, error) {
 	text, err := r.text()
-	return cleanName(text), err
+	name := strings.TrimSpace(text)
+	return name, cmp.Or(err, checkPrintable(name))
 }
 
 func (r *nativeReader) duration() (time.Duration, error) {
@@ -217,6 +218,3 @@ func (r *nativeReader) repeat() (*job.Repeat, error) {
 	repeat.While = while[0]
 	return &repeat, nil
 }
-
-// cleanName makes names that look the same equal.
-func cleanName(name string) string { return norm.NFC.String(strings.TrimSpace(name)) }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/pkg/job"
@@ -128,7 +129,7 @@ func (r *nativeReader) boolean() (bool, error) {
 func (r *nativeReader) conditions() (list []job.Condition, err error) {
 	err = r.object(func(task string) error {
 		label, err := r.name()
-		list = append(list, job.Condition{Task: cleanName(task), Label: label})
+		list = append(list, job.Condition{Task: strings.TrimSpace(task), Label: label})
 		return cmp.Or(err, r.countItem())
 	})
 	return list, err
@@ -144,8 +145,8 @@ func (r *nativeReader) outcomes() (list []job.Outcome, err error) {
 		if err != nil {
 			return fmt.Errorf("the weight of %s is %s, which is not a number", quote(label), quote(text))
 		}
-		list = append(list, job.Outcome{Label: cleanName(label), Weight: weight})
-		return r.countItem()
+		list = append(list, job.Outcome{Label: strings.TrimSpace(label), Weight: weight})
+		return cmp.Or(checkPrintable(label), r.countItem())
 	})
 	return list, err
 }

@@ -58,10 +58,13 @@ func (m *decimalMarks) standardize(number string, pos Pos) (string, error) {
 	if i := strings.LastIndexAny(number, ".,"); i >= 0 {
 		switch mark := number[i]; {
 		case m.given == otherMark(mark):
-		case strings.IndexByte(number, mark) < i:
+		case m.given == 0 && strings.IndexByte(number, mark) < i:
 			m.proven[otherMark(mark)] = true
 		default:
 			whole, fraction = number[:i], "."+number[i+1:]
+			if strings.IndexByte(whole, mark) >= 0 {
+				return "", errSeparator
+			}
 			m.note(mark, number, pos)
 		}
 	}

@@ -94,7 +94,7 @@ func (b *otlpBatch) readSpan() error {
 		return err
 	}
 	held := heldSpan{traceID: otlpID(s.TraceID), place: at, fault: fault}
-	held.span = span{id: otlpID(s.SpanID), parent: otlpID(s.ParentID), operation: shorten(s.Name), start: job.Time(s.Start.n), duration: unset}
+	held.span = span{id: otlpID(s.SpanID), parent: otlpID(s.ParentID), operation: foreignName(s.Name), start: job.Time(s.Start.n), duration: unset}
 	if s.Start.n > 0 && s.End.n >= s.Start.n {
 		held.duration = job.Time(s.End.n).Sub(held.start)
 	}

@@ -2,6 +2,7 @@ package trace
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/weir/weir/internal/trace/extsort"
 	"github.com/weir/weir/pkg/job"
@@ -57,7 +58,18 @@ func (j *joiner[P]) add(im *importer, id string, at place, part *P) error {
 	}
 	im.scratch = c.buf
 	im.progress.parts++
+	// Parts mostly lie together, and then a job that is too large is refused without reading on.
+	if id != im.streakID {
+		im.streakID, im.streak = id, 0
+	}
+	if im.streak++; im.streak > job.MaxTasks && !im.opts.SkipBad {
+		return &Error{im.pos(at), j.tooMany(id)}
+	}
 	return j.sorter(im).Add(hashKey(id), c.buf)
+}
+
+func (j *joiner[P]) tooMany(id string) error {
+	return fmt.Errorf("job %s has more than %d %s, or %d MiB of them, which is the limit", quote(id), job.MaxTasks, j.noun, MaxLineBytes>>20)
 }
 
 // reject deals with a broken part. The id of its job may be unknown, and is then empty.
@@ -142,8 +154,7 @@ func (j *joiner[P]) finish(im *importer, g *group[P]) error {
 	case g.first.broken:
 		err = errLeftOut
 	case g.tooLarge():
-		err = errorAt(d.Pos, "job %q has %d %s of %d bytes in all, and the limits are %d and %d MiB",
-			d.ID, g.count, j.noun, g.bytes, job.MaxTasks, MaxLineBytes>>20)
+		err = &Error{d.Pos, j.tooMany(d.ID)}
 	default:
 		err = j.join(im, d, g.parts)
 	}

@@ -45,6 +45,7 @@ func TestRealTraces(t *testing.T) {
 				t.Fatalf("the format is taken for %s", format)
 			}
 			checkFacts(t, tr, name, want)
+			checkPipeline(t, tr)
 			if text := written(t, tr); written(t, mustOpen(t, text, Options{})) != text {
 				t.Error("the imported trace does not read back the same")
 			}

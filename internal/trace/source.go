@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -59,7 +60,13 @@ func listSources(paths []string) ([]source, error) {
 	return sources, nil
 }
 
-// listFolder lists the regular files under root in order of name, but for hidden ones.
+var (
+	traceExtensions = []string{".json", ".jsonl", ".ndjson", ".csv", ".tsv"}
+	// otherExtensions are of files that lie beside traces, and may quote them.
+	otherExtensions = []string{".md", ".rst", ".html", ".yaml", ".yml", ".py", ".sh"}
+)
+
+// listFolder lists the files under root that may be traces, in order of name.
 func listFolder(root string) (sources []source, err error) {
 	err = fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
 		path := filepath.Join(root, name)
@@ -76,15 +83,14 @@ func listFolder(root string) (sources []source, err error) {
 		if err != nil {
 			return fileError(path, err)
 		}
-		if info.Mode().IsRegular() {
-			ext := filepath.Ext(strings.TrimSuffix(strings.ToLower(name), ".gz"))
-			promised := slices.Contains([]string{".json", ".jsonl", ".ndjson", ".csv", ".tsv"}, ext)
-			sources = append(sources, source{path, info.Size(), !promised || info.Size() == 0})
+		ext := filepath.Ext(strings.TrimSuffix(strings.ToLower(name), ".gz"))
+		if info.Mode().IsRegular() && !slices.Contains(otherExtensions, ext) {
+			sources = append(sources, source{path, info.Size(), !slices.Contains(traceExtensions, ext) || info.Size() == 0})
 		}
 		return nil
 	})
 	if err == nil && len(sources) == 0 {
-		err = errorAt(Pos{File: root}, "the folder has no files")
+		err = errorAt(Pos{File: root}, "the folder has no trace files")
 	}
 	return sources, err
 }
@@ -118,9 +124,13 @@ func (im *importer) readSource(s source) error {
 		defer file.Close()
 		raw = file
 	}
-	counted := &countingReader{r: raw, im: im}
+	if s.size < 0 {
+		stream := interruptible(im.ctx, raw)
+		defer stream.Close()
+		raw = stream
+	}
 	in := &input{importer: im, file: len(im.trace.files)}
-	f, err := in.open(counted)
+	f, err := in.open(&countingReader{r: raw, im: im})
 	if err != nil && s.optional {
 		im.warn(Skipped, Pos{File: s.name()}, "a file that is no trace")
 		return nil
@@ -132,9 +142,20 @@ func (im *importer) readSource(s source) error {
 	if !slices.Contains(im.formats, f.name) {
 		im.formats = append(im.formats, f.name)
 	}
-	im.keepOffsets = im.keepOffsets && f.name == nativeName
 	im.progress.twoPasses = f.inParts
 	return f.read(in)
+}
+
+// interruptible lets the context end a read that waits on a pipe or a terminal. The read of r
+// itself cannot be ended, so its goroutine stays until r has something to say.
+func interruptible(ctx context.Context, r io.Reader) io.ReadCloser {
+	out, in := io.Pipe()
+	go func() {
+		defer context.AfterFunc(ctx, func() { in.CloseWithError(ctx.Err()) })()
+		_, err := io.Copy(in, r)
+		in.CloseWithError(err)
+	}()
+	return out
 }
 
 // open undoes compression and encoding, and finds the format.

@@ -47,7 +47,7 @@ var spans = &joiner[span]{
 
 // addSpan hands over a span of the trace id, or the fault that its reader found in it.
 func addSpan(in *input, id string, at place, s span, fault error) error {
-	id = canonicalID(id)
+	id = canonicalID(strings.ToValidUTF8(id, "\ufffd"))
 	if fault = cmp.Or(fault, checkSpan(id, &s)); fault != nil {
 		return halted(spans.reject(in.importer, id, at, fault))
 	}
@@ -55,7 +55,7 @@ func addSpan(in *input, id string, at place, s span, fault error) error {
 	if strings.Trim(s.parent, "0") == "" {
 		s.parent = ""
 	}
-	s.service, s.operation = shorten(cleanName(s.service)), shorten(cleanName(s.operation))
+	s.service, s.operation = foreignName(s.service), foreignName(s.operation)
 	return halted(spans.add(in.importer, id, at, &s))
 }
 
@@ -83,15 +83,6 @@ func canonicalID(id string) string {
 		width = 32
 	}
 	return strings.Repeat("0", width-len(id)) + id
-}
-
-// shorten keeps a name, such as an operation that is a whole query, well within the limit.
-func shorten(name string) string {
-	const most = 200
-	if len(name) > most {
-		return strings.ToValidUTF8(name[:most], "") + "…"
-	}
-	return name
 }
 
 // whole is a JSON number that may be written as text, or with a fraction or an exponent.

@@ -125,19 +125,19 @@ func (t *tally) add(j *Job) {
 		return
 	}
 	t.tasks += int64(j.Graph.Len())
-	j.eachRun(func(task int, took time.Duration) {
-		name := j.Graph.Task(task).Server
-		server := t.servers[name]
-		if server == nil {
-			server = &Server{Name: name, First: j.Pos}
-			t.servers[name] = server
+	for _, name := range j.Graph.Servers() {
+		if t.servers[name] == nil {
+			t.servers[name] = &Server{Name: name, First: j.Pos}
 		}
+	}
+	j.eachRun(func(task int, took time.Duration) {
+		server := t.servers[j.Graph.Task(task).Server]
 		server.Work, t.work = addDurations(server.Work, took), addDurations(t.work, took)
 	})
 }
 
 // eachRun gives the time of every run that the job's script records. For any other task it gives
-// the graph's time once, or 0 if the script rules the task out.
+// the graph's time once, unless the script rules the task out.
 func (j *Job) eachRun(visit func(task int, took time.Duration)) {
 	if len(j.Script) == 0 {
 		for i := range j.Graph.Len() {
@@ -163,11 +163,8 @@ func (j *Job) eachRun(visit func(task int, took time.Duration)) {
 	}
 	for i, s := range steps {
 		of := j.Graph.EachOf(i)
-		switch {
-		case s != nil && len(s.Times) > 0:
-		case labelled && layers[i] == 0, of >= 0 && steps[of] != nil && steps[of].Elements == 0:
-			visit(i, 0)
-		default:
+		ruledOut := labelled && layers[i] == 0 || of >= 0 && steps[of] != nil && steps[of].Elements == 0
+		if !ruledOut && (s == nil || len(s.Times) == 0) {
 			visit(i, j.Graph.Task(i).Time.Average())
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/pkg/job"
@@ -128,14 +127,14 @@ func (w *workflow) readMachine(d *document) error {
 	if err := d.into(&m); err != nil {
 		return err
 	}
-	if w.cores[m.Name] = int(min(max(m.CPU.CoreCount, m.CPU.Count, 0), pipeline.MaxWorkers)); len(w.cores) > pipeline.MaxServers {
+	if w.cores[foreignName(m.Name)] = int(min(max(m.CPU.CoreCount, m.CPU.Count, 0), pipeline.MaxWorkers)); len(w.cores) > pipeline.MaxServers {
 		return fmt.Errorf("the workflow has more than %d machines, which is the limit", pipeline.MaxServers)
 	}
 	return nil
 }
 
 func (w *workflow) draft(im *importer) (*draft, *Error) {
-	d := &draft{place: w.place, Job: Job{Flow: cmp.Or(cleanName(w.name), "workflow"), At: untimed}}
+	d := &draft{place: w.place, Job: Job{Flow: cmp.Or(foreignName(w.name), "workflow"), At: untimed}}
 	pos := im.pos(w.place)
 	if len(w.tasks) == 0 {
 		return nil, errorAt(pos, "the workflow has no tasks, under workflow.specification.tasks or workflow.tasks")
@@ -164,6 +163,10 @@ func (w *workflow) task(im *importer, p *placed[workflowTask]) (job.Task, error)
 		t.Name = cmp.Or(spec.ID, spec.Name)
 		run = cmp.Or(w.runs[t.Name], spec)
 	}
+	t.Name = cleanName(t.Name)
+	if err := checkPrintable(t.Name); err != nil {
+		return t, err
+	}
 	switch seconds := cmp.Or(run.Seconds, run.OldSeconds); {
 	case seconds == nil && w.split && len(w.runs) == 0:
 		t.Time = job.Exactly(time.Second)
@@ -177,21 +180,23 @@ func (w *workflow) task(im *importer, p *placed[workflowTask]) (job.Task, error)
 	if max(run.Cores, run.CoreCount) > 1 {
 		im.warn(Note, pos, "a task that used several cores holds one worker")
 	}
-	switch im.opts.ServerBy {
-	case ByPool:
+	if t.Server = foreignName(serverOf(spec, run, im.opts.ServerBy)); t.Server == "" {
 		t.Server = poolServer
-	case ByType:
-		t.Server = cmp.Or(spec.Category, taskNumber.ReplaceAllString(spec.Name, ""), t.Name)
-	default:
-		if t.Server = run.Machine; len(run.Machines) > 0 {
-			t.Server = run.Machines[0]
-		}
-		if t.Server = strings.TrimSpace(t.Server); t.Server == "" {
-			t.Server = poolServer
-			im.warn(Invented, pos, `the server "pool" for a task that names no machine`)
-		}
+		im.warn(Invented, pos, `the server "pool" for a task that names no machine`)
 	}
 	return t, nil
+}
+
+func serverOf(spec, run *workflowTask, by string) string {
+	switch {
+	case by == ByPool:
+		return poolServer
+	case by == ByType:
+		return cmp.Or(spec.Category, taskNumber.ReplaceAllString(cmp.Or(spec.Name, spec.ID), ""))
+	case len(run.Machines) > 0:
+		return run.Machines[0]
+	}
+	return run.Machine
 }
 
 // taskNumber is what tells apart the names of tasks of one type.

@@ -1,0 +1,131 @@
+package trace
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+const csvSample = `job,task,server,at,time,flow,delay,after
+1,auth,api,1s,2.5ms,заказ,,
+2,auth,api,3s,1250ms,browse,,
+1,=query,数据库,1s,8ms,заказ,1ms,auth
+1,reply,api,1s,1ms,заказ,,auth =query
+`
+
+func TestCSVAsPeopleSaveIt(t *testing.T) {
+	replace := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(csvSample) }
+	for name, text := range map[string]string{
+		"clean":           csvSample,
+		"decimal commas":  replace(",", ";", "2.5", "2,5"),
+		"tabs":            replace(",", "\t"),
+		"spaced headers":  replace("job,task,server,at", " Job ID , TASK,Server , At "),
+		"title":           "sep=,\nJobs of March,,\n\n" + csvSample,
+		"empty rows":      replace("\n", "\n,,,,,,,\n"),
+		"quotes":          replace(",api,", `, "api" ,`, "auth =query", "\"auth,\n=query\""),
+		"unit in header":  replace("at,time", "at_s,Time (ms)", "2.5ms", "2.5", "1250ms", `"1 250"`, ",3s", ",3"),
+		"row of units":    replace("after\n", "after\n,,,s,ms,,,\n", "2.5ms", "2.5"),
+		"thousands":       replace("1250ms", `"1,250.0 ms"`),
+		"timestamps":      replace(",1s,", ",2024-03-01 23:59:59,", ",3s,", ",2024-03-02T00:00:01,"),
+		"dates":           replace(",1s,", ",12/03/2024 11:59:59 PM,", ",3s,", ",13/03/2024 0:00:01,"),
+		"times of day":    replace(",1s,", ",9:30:59,", ",3s,", ",09:31:01,"),
+		"first row only":  replace("1s,8ms,заказ", ",8ms,", "1s,1ms", "2s,1ms"),
+		"other columns":   replace("after\n", "after,note\n", ",,\n", ",NULL,NULL,x\n"),
+		"totals and more": csvSample + "# checked\n---,---\nTotal,,,,1261.5ms\njob,task,server,at,time,flow,delay,after\n",
+		"safe cells":      replace(",=query", ",'=query"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			wantOutline(t, mustOpen(t, text, Options{}),
+				"1 0s заказ: auth@api=2.5ms =query@数据库=8ms+1ms<auth reply@api=1ms<auth,=query", "2 2s browse: auth@api=1.25s")
+		})
+	}
+}
+
+func TestCSVOptionalColumnsAndNamesWithSpaces(t *testing.T) {
+	tr := mustOpen(t, "job,task,server,at,time,expect,target,priority,key,after\n"+
+		"j,get user,cafe\u0301,0,2,3,50,7,k\nj,b,café,0,1,,,,,get user\nj,c,Café,0,1,,,,,get user; b\n", Options{Unit: ms})
+	wantEqual(t, "job", written(t, tr), `{"id":"j","at":"0s","flow":"default","key":"k","target":"50ms","priority":7,"tasks":[`+
+		`{"name":"get user","server":"café","time":"2ms","expect":"3ms"},{"name":"b","server":"café","time":"1ms","after":["get user"]},`+
+		`{"name":"c","server":"Café","time":"1ms","after":["get user","b"]}]}`+"\n")
+	wantWarning(t, tr, Note, "look alike", 0)
+}
+
+func TestCSVHeaderFaults(t *testing.T) {
+	for header, want := range map[string]string{
+		"job,task,server,at":                   `the column "time" is missing`,
+		"job,task,sever,at,time":               `unknown column "sever"; did you mean "server"?`,
+		"job,task,server,at,time,aftr":         `did you mean "after"?`,
+		"job,task,server,at,time (s),time_ms ": "both give",
+	} {
+		_, err := openText(t, "Title\n"+header+"\n", Options{})
+		wantFault(t, err, 2, want)
+	}
+}
+
+func TestABrokenRowTakesItsJobWithIt(t *testing.T) {
+	for row, want := range map[string]string{
+		"2,b,api,3s,5,,,":                     `time: "5" has no unit`,
+		"2,b,api,3s,,,,":                      "time: the cell is empty",
+		"2,b,api,3s,2,5ms,browse,,auth":       "the row has 9 cells, but the header has 8",
+		"2,b,api,3s,#DIV/0!":                  "a spreadsheet's error",
+		"2,b,caf\xe9,3s,1s":                   "not valid UTF-8",
+		"2,b,\x1b[0m,3s,1s":                   "cannot be printed",
+		`2,"b"c,api,3s,1s`:                    "after a closing quotation mark",
+		"2,b,api,3s,1s,other":                 `flow is "other" here, but "browse"`,
+		"2,b,api,3s,1s,,,auht":                `did you mean "auth"?`,
+		"2,auth,api,3s,1s":                    "used twice",
+		"2,b,api,2024-01-01,1s":               "but an offset in an earlier row",
+		"2,b,api,01/02/2024 10:00,1s":         "--dates",
+		"2,b,api,2024-02-30T10:00:00+0100,1s": "no such date",
+	} {
+		_, err := openText(t, csvSample+row, Options{})
+		wantFault(t, err, 6, want)
+		s := mustOpen(t, csvSample+row, Options{SkipBad: true}).Summary()
+		wantEqual(t, "jobs, tasks and skipped jobs", [3]int64{s.Jobs, s.Tasks, s.SkippedJobs}, [3]int64{1, 3, 1})
+	}
+}
+
+func TestAMarkBeforeThreeDigitsIsNeverGuessed(t *testing.T) {
+	const doubt = -1
+	for _, c := range []struct {
+		separator, first, second, option string
+		want                             time.Duration
+	}{
+		{",", "1.500s", "1s", "", 1500 * ms},
+		{";", "1,500s", "1s", "", 1500 * ms},
+		{";", "1.500s", "0.5s", "", 1500 * ms},
+		{",", "1,500s", "2,5s", "", 1500 * ms},
+		{";", "1.500s", "1s", "", doubt},
+		{",", "1,500s", "1s", "", doubt},
+		{";", "1,500s", "2.5s", "", doubt},
+		{"\t", "1.500s", "2,5s", "", doubt},
+		{";", "1.500s", "1s", "comma", 1500 * time.Second},
+		{",", "1,500s", "1s", "point", 1500 * time.Second},
+		{";", "1.500,5s", "1s", "", 1500500 * ms},
+	} {
+		text := strings.ReplaceAll("job|task|server|at|time\nj|a|s|0|\""+c.first+"\"\nj|b|s|0|\""+c.second+"\"\n", "|", c.separator)
+		tr, err := openText(t, text, Options{Decimal: c.option})
+		if c.want == doubt || err != nil {
+			wantEqual(t, text, c.want, doubt)
+			wantFault(t, err, 2, "--decimal")
+			continue
+		}
+		wantEqual(t, text, takes(allJobs(t, tr)[0])(0), c.want)
+	}
+}
+
+func TestTimestamps(t *testing.T) {
+	want := time.Date(2024, 3, 15, 12, 30, 0, 0, time.UTC).UnixNano()
+	for text, kind := range map[string]clock{
+		"2024-03-15T12:30:00Z": utcClock, "2024-03-15 18:00:00,000+0530": utcClock, "2024-03-15 07:30:00-05": utcClock,
+		"2024-03-15 13:30:00 +0100 CET": utcClock, "Fri, 15 Mar 2024 12:30:00 GMT": utcClock, "20240315T123000Z": utcClock,
+		"1710505800": utcClock, "1710505800000.0": utcClock, "1710505800000000000": utcClock,
+		"2024/3/15 12:30": localClock, "15.03.2024 12:30:00": localClock, "3/15/2024 12:30 pm": localClock,
+		"March 15, 2024 12:30": localClock, "15-Mar-2024 12:30": localClock,
+	} {
+		at, got, err := newTimeParser(newImporter(t.Context(), Options{})).instant(text, 0)
+		if int64(at) != want || got != kind || err != nil {
+			t.Errorf("%q gave %v, %v and the error %v", text, time.Unix(0, int64(at)).UTC(), got, err)
+		}
+	}
+}

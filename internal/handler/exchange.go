@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-
-	"github.com/weir/weir/pkg/job"
 )
 
 // exchange is one attempt's conversation with workers. All that they say comes to one inbox:
@@ -169,10 +167,10 @@ func (x *exchange) hear(m *nats.Msg) (reply *nats.Msg, err error) {
 		return nil, errBusy
 	case x.parts != nil && !x.fetched && !hasHeader(m, headerRetryAfter):
 		return nil, &FinalError{x.notFetched()}
-	case len(x.received)+len(m.Data) > job.MaxValueBytes:
+	case len(x.received)+len(m.Data) > maxRawBytes:
 		return nil, errTooLarge
 	case x.puts > 0:
-		m.Data = append(x.received, m.Data...) //nolint:gocritic // The parts come first.
+		m.Data = append(x.received, m.Data...)
 	}
 	return m, nil
 }
@@ -189,16 +187,16 @@ func (x *exchange) givePart(m *nats.Msg) error {
 }
 
 func (x *exchange) takePart(m *nats.Msg) error {
+	defer m.Respond(nil) //nolint:errcheck // As for givePart. Even a refused part is answered, to free the worker.
 	i, err := strconv.Atoi(natsHeader(m, headerPutPart))
 	switch {
 	case err != nil || i < 0 || i > x.puts || m.Reply == "":
 		return finalf("%s must come as a request, with the number of the next part, which is %d", headerPutPart, x.puts)
 	case i < x.puts: // It was sent again.
-	case len(x.received)+len(m.Data) > job.MaxValueBytes:
+	case len(x.received)+len(m.Data) > maxRawBytes:
 		return errTooLarge
 	default:
 		x.received, x.puts = append(x.received, m.Data...), x.puts+1
 	}
-	_ = m.Respond(nil)
 	return nil
 }

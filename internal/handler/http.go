@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/template"
-	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/pipeline"
 )
 
@@ -131,11 +130,11 @@ func (h *httpCall) Handle(ctx context.Context, req *Request) (Result, error) {
 		}
 		stated = statusLabel
 	}
-	raw, err := io.ReadAll(io.LimitReader(resp.Body, job.MaxValueBytes+1))
+	raw, err := io.ReadAll(io.LimitReader(resp.Body, maxRawBytes+1))
 	switch {
 	case err != nil:
 		return Result{}, fmt.Errorf("%s: reading the answer: %w", h.name, err)
-	case len(raw) > job.MaxValueBytes:
+	case len(raw) > maxRawBytes:
 		return Result{}, errTooLarge
 	}
 	return h.out.result(raw, stated, statusLabel)

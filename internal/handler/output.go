@@ -29,6 +29,9 @@ const (
 	longestWait  = time.Hour
 )
 
+// maxRawBytes is how much of an answer is read. It has room for the largest value in base64.
+const maxRawBytes = job.MaxValueBytes/3*4 + 1<<10
+
 var errTooLarge = &FinalError{fmt.Errorf("the output is larger than the limit of %d MiB", job.MaxValueBytes>>20)}
 
 // output turns what a program, URL or worker gave into a Result.

@@ -8,8 +8,6 @@ import (
 	"runtime"
 	"sync"
 	"time"
-
-	"github.com/weir/weir/pkg/job"
 )
 
 const (
@@ -67,7 +65,7 @@ func supervise(ctx context.Context, cmd *exec.Cmd, stdin []byte, grace time.Dura
 	<-pipes.drained
 
 	switch {
-	case len(pipes.stdout) > job.MaxValueBytes:
+	case len(pipes.stdout) > maxRawBytes:
 		return ending{}, errTooLarge
 	case err != nil:
 		return ending{stderr: pipes.stderr}, err
@@ -123,7 +121,7 @@ func (p *pipes) pump(stdin []byte) {
 		defer close(p.drained)
 		var stderr sync.WaitGroup
 		stderr.Go(func() { p.stderr = readTail(p.ours[2]) })
-		if p.stdout, _ = io.ReadAll(io.LimitReader(p.ours[1], job.MaxValueBytes+1)); len(p.stdout) > job.MaxValueBytes {
+		if p.stdout, _ = io.ReadAll(io.LimitReader(p.ours[1], maxRawBytes+1)); len(p.stdout) > maxRawBytes {
 			close(p.flooded)
 		}
 		stderr.Wait()

@@ -14,7 +14,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/weir/weir/internal/broker/brokertest"
-	"github.com/weir/weir/internal/values"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/pipeline"
 )
@@ -193,9 +192,7 @@ func TestWorkerLargeValues(t *testing.T) {
 	m := next(t, sub)
 	var got struct{ Data json.RawMessage }
 	must(t, json.Unmarshal(fetchParts(t, conn, m), &got))
-	data, err := values.FromJSON(got.Data)
-	must(t, err)
-	replyInParts(t, conn, m, data.Bytes)
+	replyInParts(t, conn, m, got.Data)
 	attempt.Wait()
 
 	done := start(t.Context(), h, request(""))

@@ -122,14 +122,19 @@ func (c handlerChecker) template(at path, text string) string {
 			}
 		}
 	}
-	var sample strings.Builder
-	for _, part := range parsed.Parts {
-		if len(part.Fields) > 0 {
-			part.Text = standIn
+	return parsed.Sample(standIn)
+}
+
+// parseAll returns nil if any of the templates is at fault, which [handlerChecker.template] reports.
+func parseAll(texts ...string) []*template.Template {
+	parsed := make([]*template.Template, len(texts))
+	for i, text := range texts {
+		var err error
+		if parsed[i], err = template.Parse(text); err != nil {
+			return nil
 		}
-		sample.WriteString(part.Text)
 	}
-	return sample.String()
+	return parsed
 }
 
 func (t *Task) dependencies() []string {
@@ -154,6 +159,11 @@ func (c handlerChecker) process(at path) {
 			c.failf(at, "an argument cannot hold a zero byte")
 		}
 	}
+	if argv := parseAll(t.Run...); argv != nil {
+		if i, err := template.CheckCommand(argv); err != nil {
+			c.failf(at.to("run", strconv.Itoa(i)), "%w", err)
+		}
+	}
 	c.template(at.to("stdin"), t.Stdin)
 	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
 		if name == "" || !oneWord(name) || strings.Contains(name, "=") {
@@ -171,6 +181,12 @@ func (c handlerChecker) request(at path) {
 		c.failf(at.to("method"), "%s is not an HTTP method%s", quote(t.Method), oneOf(t.Method, []string{"GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"}))
 	}
 	sample := c.template(at.to("http"), t.HTTP)
+	if parsed := parseAll(t.HTTP); parsed != nil {
+		if err := template.CheckURL(parsed[0]); err != nil {
+			c.failf(at.to("http"), "%w", err)
+			return
+		}
+	}
 	if sample == standIn && t.HTTP != standIn || strings.HasPrefix(t.HTTP, "{{") {
 		return // The template is at fault, or the scheme comes from the node's environment.
 	}

@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/experiment"
+	"github.com/weir/weir/internal/trace"
+)
+
+// specFlags are the flags that describe an experiment. A command adds the groups that it takes.
+type specFlags struct {
+	spec experiment.Spec
+	seed uint64
+}
+
+// addWorkload adds the flags that say which jobs arrive. One that makes jobs in a way of its own
+// sets spec.Source.
+func (f *specFlags) addWorkload(cmd *cobra.Command) {
+	flags, spec := cmd.Flags(), &f.spec
+	flags.Var(count(&spec.Extent.Jobs), "jobs", "stop after this many jobs have arrived, over all flows")
+	flags.Var(span(&spec.Extent.For), "for", "stop arrivals after this long, in the pipeline's own time")
+	flags.StringArrayVar(&spec.Traces, "trace", nil, "replay this `FILE` or folder, or - for standard input (repeatable)")
+	flags.Uint64Var(&f.seed, "seed", 1, "the same seed `N` gives the same jobs")
+	flags.Var(factor(&spec.Speed), "speed", "divide all times by X; the report is in the original units")
+	flags.Var(factor(&spec.Changes.Load), "load", "make jobs arrive X times as often")
+	flags.Var(duration(&spec.Cut.From), "from", "leave out the trace's jobs before this time")
+	flags.Var(span(&spec.Cut.Until), "until", "leave out the trace's jobs from this time on")
+	flags.Var(count(&spec.Cut.Repeat), "repeat", "play the trace N times")
+	flags.Var(span(&spec.Cut.Every), "every", "start a repeat this often (default: when the last has arrived)")
+	addReaderFlags(cmd, &spec.Read)
+}
+
+// addReaderFlags adds the flags that say how to read a trace.
+func addReaderFlags(cmd *cobra.Command, opts *trace.Options) {
+	flags := cmd.Flags()
+	flags.BoolVar(&opts.SkipBad, "skip-bad", false, "count and leave out a trace's broken jobs, rather than stop")
+	choiceFlag(cmd, &opts.ServerBy, "server-by", "WfFormat: what a server is (default machine)", trace.ByMachine, trace.ByPool, trace.ByType)
+	flags.Var(count(&opts.Servers), "servers", "Alibaba: how many servers to spread tasks over")
+	flags.Var(unit(&opts.Unit), "unit", "the unit of a trace's times that are bare numbers, such as ms")
+	choiceFlag(cmd, &opts.Decimal, "decimal", "CSV: the decimal mark, where the numbers leave it open", "point", "comma")
+	choiceFlag(cmd, &opts.Dates, "dates", "CSV: the order in dates such as 01/02/2024", "dmy", "mdy")
+}
+
+// addServerChanges adds --policy and --workers.
+func addServerChanges(cmd *cobra.Command, changes *experiment.Changes) {
+	cmd.Flags().StringArrayVar(&changes.Policies, "policy", nil, "use this `[SERVER=]POLICY` (repeatable)")
+	complete(cmd, "policy", completePolicy)
+	cmd.Flags().StringArrayVar(&changes.Workers, "workers", nil, "use this many workers, as `[SERVER=]N` (repeatable)")
+}
+
+// addWhatIf adds the flags that change the pipeline.
+func (f *specFlags) addWhatIf(cmd *cobra.Command) {
+	flags, changes := cmd.Flags(), &f.spec.Changes
+	addServerChanges(cmd, changes)
+	flags.StringArrayVar(&changes.Targets, "target", nil, "use this latency target, as `[FLOW=]DURATION` (repeatable)")
+	flags.StringArrayVar(&changes.AllowedMisses, "allowed-misses", nil, "allow this share of misses, as `[FLOW=]PERCENT%` (repeatable)")
+	flags.StringArrayVar(&changes.Overhead, "overhead", nil, "simulate this overhead, as `hop=DURATION,dispatch=DURATION`")
+}
+
+// outputs returns the outputs of a command whose inputs are args and the traces.
+func (f *specFlags) outputs(args []string) *outputs {
+	return &outputs{inputs: slices.Concat(args, f.spec.Traces)}
+}
+
+// prepare reads the pipeline file, if args name one, and the traces. The caller closes the experiment.
+func (a *app) prepare(cmd *cobra.Command, args []string, spec experiment.Spec) (_ *experiment.Experiment, err error) {
+	if spec.Pipeline, err = loadPipeline(args); err != nil {
+		return nil, err
+	}
+	reading := a.showProgress("reading", "bytes")
+	defer reading.stop()
+	spec.Read.Progress = reading.set
+	e, err := experiment.Prepare(cmd.Context(), spec)
+	if err != nil {
+		return nil, err
+	}
+	if e.Trace != nil {
+		for _, w := range e.Trace.Summary().Warnings {
+			event := a.log.Info
+			if w.Kind == trace.Skipped || w.Kind == trace.Repaired {
+				event = a.log.Warn
+			}
+			event().Msg(w.String())
+		}
+	}
+	for _, warning := range e.Warnings {
+		a.log.Warn().Msg(warning)
+	}
+	return e, nil
+}

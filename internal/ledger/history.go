@@ -46,6 +46,7 @@ func Rebuild(records []msg.Record) []*Job {
 
 // Retry returns the record of a new run of a failed or cancelled job, without its Seq or Order.
 // The run resumes in the last round, and keeps what succeeded there unless a failure led to it.
+// If the job ran out of rounds, the task that asked for another runs again.
 func (j *Job) Retry(now job.Time) *msg.Job {
 	next := &msg.Job{Job: j.Job.Job, Origin: &msg.Origin{Run: 1}}
 	next.Arrived = now
@@ -58,8 +59,12 @@ func (j *Job) Retry(now job.Time) *msg.Job {
 	next.Data, next.Origin.Round, next.Origin.Kept = *j.Round.Data, int(j.Round.Number), nil
 	replay := Job{Job: next}
 	replay.begin(j.Round)
+	again := -1
+	if j.State == Failed && j.wantsMore() && !j.keptByFailure() {
+		again = j.Graph.While()
+	}
 	for _, o := range j.Current() {
-		if !o.Failed() && replay.expects(o) {
+		if !o.Failed() && int(o.Task) != again && replay.expects(o) {
 			replay.take(o)
 		}
 	}

@@ -170,7 +170,12 @@ func (j *Job) wantsMore() bool {
 	return o != nil && o.Label == j.Graph.Shape().Repeat.While.Label
 }
 
-func (j *Job) onLastRound() bool { return int(j.Round.Number)+1 >= j.Graph.Shape().Repeat.Max }
+// repeats reports whether another round follows one that is over. A failure that matters ends the
+// job instead, unless the job repeats while a task fails.
+func (j *Job) repeats() bool {
+	repeat := j.Graph.Shape().Repeat
+	return j.wantsMore() && int(j.Round.Number)+1 < repeat.Max && (repeat.While.Label == job.Failed || !j.keptByFailure())
+}
 
 // keptByFailure reports whether some task that matters did not succeed, but could have if the
 // failed tasks had not failed. A task that a branch has ruled out could not.
@@ -193,13 +198,16 @@ func (j *Job) keptByFailure() bool {
 	hasSink, anyKept := false, false
 	for i := range g.Len() {
 		sink := len(g.Dependants(i)) == 0
-		if sink && kept(i) {
+		// Dependants that wait for a task's failure handle nothing if it never ran.
+		if kept(i) && (sink || ended[i] == nil && !slices.ContainsFunc(g.Dependants(i), needsSuccess)) {
 			return true
 		}
 		hasSink, anyKept = hasSink || sink, anyKept || kept(i)
 	}
 	return anyKept && !hasSink
 }
+
+func needsSuccess(e job.Edge) bool { return e.When != job.Failed }
 
 // ended gives, for each task, the outcome that ended it in the current round, or nil.
 func (j *Job) ended() []*msg.Outcome {
@@ -225,6 +233,16 @@ func (j *Job) output() *job.Value {
 		}
 	}
 	return value
+}
+
+// answerFinished is when the result ended or, without one, the round's last task.
+func (j *Job) answerFinished() job.Time {
+	if result := j.Graph.Result(); result >= 0 {
+		if o := j.Outcome(result); o != nil {
+			return o.Finished
+		}
+	}
+	return j.lastFinished()
 }
 
 func (j *Job) lastFinished() job.Time {

@@ -54,8 +54,9 @@ type Ledger struct {
 	LastSeq, LastOrder uint64
 }
 
-// Apply folds in one record. It passes over one that it has seen before, or that does not fit the
-// state of its job, such as an outcome that lost a race with a cancel.
+// Apply folds in one record. It passes over one that does not fit the state of its job: a second
+// copy of the job, of its injection or of a task's end, or an outcome that lost a race with a
+// cancel. A second copy of an outcome that ends no task changes no state, but is listed twice.
 func (l *Ledger) Apply(record msg.Record) {
 	switch r := record.(type) {
 	case *msg.Outcome:
@@ -162,17 +163,17 @@ func (l *Ledger) attempted(j *Job, o *msg.Outcome) {
 func (l *Ledger) roundOver(j *Job) {
 	if j.State == Pending {
 		switch {
-		case j.keptByFailure(), j.wantsMore() && j.onLastRound():
-			l.answer(j, Failed, j.lastFinished())
-		case j.wantsMore():
+		case j.repeats():
 			next := *j.Round
 			next.Number++
 			next.Data = j.output()
 			j.begin(&next)
 			l.emit(Repeated, j)
 			return
+		case j.wantsMore(), j.keptByFailure():
+			l.answer(j, Failed, j.lastFinished())
 		default:
-			l.answer(j, Completed, j.lastFinished())
+			l.answer(j, Completed, j.answerFinished())
 		}
 	}
 	l.end(j)

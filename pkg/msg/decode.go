@@ -68,7 +68,7 @@ func (d *Decoder) record(r *reader) Record {
 	case kindArchived:
 		return &Archived{Failed: r.bool(), First: r.uint(), Count: r.count(), Messages: readList(r, (*reader).uint), Bytes: r.count()}
 	case kindShares:
-		return &Shares{Server: r.string(), Weights: readMap(r, (*reader).float)}
+		return &Shares{Server: r.string(), Weights: readMap(r, (*reader).amount)}
 	default:
 		r.fail(fmt.Errorf("unknown kind of record %d", k))
 	}

@@ -23,7 +23,7 @@ func writeFlow(w *writer, f *job.Flow) {
 func readFlow(r *reader) *job.Flow {
 	defer r.close(r.open())
 	f := &job.Flow{
-		Name: r.string(), Graph: readGraph(r), Target: r.duration(), AllowedMisses: r.float(),
+		Name: r.string(), Graph: readGraph(r), Target: r.duration(), AllowedMisses: r.amount(),
 		Cost: readCurve(r), Priority: int(r.int()), Background: r.bool(), ActivePerKey: r.count(),
 	}
 	if f.Cost != nil {

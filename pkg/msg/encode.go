@@ -121,7 +121,7 @@ func writeOrigin(e *Encoder, o *Origin) {
 
 // An outcome's times are written as differences, which are short.
 func (o *Outcome) write(e *Encoder) {
-	plain := o.Label == "" && o.Elements == 0
+	plain := o.Label == "" && o.Elements == 0 && o.Error == "" && o.Retry == 0
 	fields := 16
 	if plain {
 		fields = 12

@@ -137,6 +137,16 @@ func (r *reader) upTo(most int64) int64 {
 	return n
 }
 
+// amount is a finite number of 0 or more.
+func (r *reader) amount() float64 {
+	x := r.float()
+	if !(x >= 0) || math.IsInf(x, 0) {
+		r.fail(fmt.Errorf("%v is not a finite number of 0 or more", x))
+		return 0
+	}
+	return x
+}
+
 // value copies its bytes, so that one slow job does not pin a whole frame in memory.
 func (r *reader) value() job.Value {
 	flags := r.count()

@@ -27,8 +27,12 @@ const horizonMS = float64(math.MaxInt64) / 1e6
 
 // Validate reports why c is not a usable curve: it falls, or gives NaN or infinity.
 func Validate(c Curve) error {
-	if c == nil {
+	switch c.(type) {
+	case Linear, Convex, Concave, Sigmoid, Points:
+	case nil:
 		return errors.New("there is no curve")
+	default: // a pointer to a curve, or a type that embeds one, could not be stored
+		return fmt.Errorf("the curve is a %T, but must be a value of one of this package's types", c)
 	}
 	if err := c.validate(); err != nil {
 		return err

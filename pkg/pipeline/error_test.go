@@ -88,6 +88,9 @@ func TestLimitsOnTheFile(t *testing.T) {
 }
 
 func TestLimitsOnThePipeline(t *testing.T) {
+	if testing.Short() {
+		t.Skip("reads files of 20,000 tasks")
+	}
 	if got := len(mustParse(t, string(chain(job.MaxTasks))).Flows[0].Tasks); got != job.MaxTasks {
 		t.Errorf("read %d tasks", got)
 	}

@@ -219,6 +219,7 @@ func TestWhatFitsIsAccepted(t *testing.T) {
 	for _, text := range []string{
 		"servers:\n  a:\n  b: ~\n",
 		"bound: {rate: 25, burst: 0s}",
+		"flows: {f: {tasks: {a: {server: s, run: ['{{env.TOOL}}', '{{data}}']}, b: {server: s, http: 'http://{{env.HOST}}:{{env.PORT}}/{{job}}'}}}}",
 		"bound: {rate: 1e-9, burst: 1s}\nflows: {f: {tasks: {a: {server: s, time: 400ms}, b: {server: s, time: 600ms, each: {of: a, max: 9}}," +
 			" c: {server: s, time: {type: exponential, mean: 1h}}, d: {server: t, time: {type: uniform, min: 1s, max: 1h}}}}}",
 		"flows: {f: {tasks: {a: {server: s, time: 1s, after_any: [[], [b]]}, b: {server: s, time: 1s, after: a}}}}",

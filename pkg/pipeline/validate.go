@@ -73,9 +73,7 @@ func (c *checker) weight(at path, x float64) {
 }
 
 func (c *checker) settings() {
-	if c.Name == "" || len(c.Name) > maxNameBytes || strings.ContainsFunc(c.Name, illegalInName) {
-		c.failf(path{"name"}, `is %s, but must be 1 to %d of A-Z, a-z, 0-9, "_" and "-"`, quote(c.Name), maxNameBytes)
-	}
+	c.token(path{"name"}, c.Name, maxNameBytes)
 	c.policy(path{"policy"}, c.Policy)
 	if c.Objective > PerJob {
 		c.failf(path{"objective"}, "is %d, which is neither PerFlow nor PerJob", c.Objective)
@@ -97,6 +95,13 @@ func (c *checker) settings() {
 	within(c, path{"keep", "failed"}, c.Keep.Failed, job.MaxDuration)
 	within(c, path{"keep", "jobs"}, c.Keep.Jobs, maxCount)
 	within(c, path{"keep", "bytes"}, c.Keep.Bytes, maxBytes)
+}
+
+// token checks a name that goes into subjects as it is.
+func (c *checker) token(at path, name string, most int) {
+	if name == "" || len(name) > most || strings.ContainsFunc(name, illegalInName) {
+		c.failf(at, `is %s, but must be 1 to %d of A-Z, a-z, 0-9, "_" and "-"`, quote(name), most)
+	}
 }
 
 func illegalInName(r rune) bool {

@@ -56,6 +56,8 @@ func (c *checker) handlerKind(at path, t *Task) {
 	}
 }
 
+const maxWorkerBytes = 255
+
 // httpToken matches a method, or the name of a header.
 var httpToken = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
 
@@ -79,13 +81,13 @@ func (c handlerChecker) check(at path) {
 	case t.Handler != "":
 		c.name(at.to("handler"), t.Handler)
 	case t.Worker != "":
-		c.name(at.to("worker"), t.Worker)
+		c.token(at.to("worker"), t.Worker, maxWorkerBytes)
 	case len(t.Run) > 0:
 		c.process(at)
 	case t.HTTP != "":
 		c.request(at)
 	case t.Publish != "":
-		if err := checkSubject(c.template(at.to("publish"), t.Publish), false); err != nil {
+		if err := checkSubject(c.sample(at.to("publish"), t.Publish), false); err != nil {
 			c.failf(at.to("publish"), "%s %w", quote(t.Publish), err)
 		}
 	}
@@ -101,15 +103,16 @@ func (c handlerChecker) check(at path) {
 // standIn takes the place of a template's fields. It is legal in a host, a port and a subject.
 const standIn = "0"
 
-// template checks text that the task fills from its request, and returns a sample of the result.
-func (c handlerChecker) template(at path, text string) string {
+// template checks text that the task fills from its request. In place of one that cannot be
+// parsed it returns a lone variable, which no later check refuses.
+func (c handlerChecker) template(at path, text string) *template.Template {
 	parsed, err := template.Parse(text)
 	if !utf8.ValidString(text) {
 		err = errors.New("is not UTF-8")
 	}
 	if err != nil {
 		c.failf(at, "%w", err)
-		return standIn
+		return &template.Template{Parts: []template.Part{{Fields: []template.Field{{Root: template.Env, Path: []string{"X"}}}}}}
 	}
 	for _, f := range parsed.Fields() {
 		switch {
@@ -122,19 +125,12 @@ func (c handlerChecker) template(at path, text string) string {
 			}
 		}
 	}
-	return parsed.Sample(standIn)
+	return parsed
 }
 
-// parseAll returns nil if any of the templates is at fault, which [handlerChecker.template] reports.
-func parseAll(texts ...string) []*template.Template {
-	parsed := make([]*template.Template, len(texts))
-	for i, text := range texts {
-		var err error
-		if parsed[i], err = template.Parse(text); err != nil {
-			return nil
-		}
-	}
-	return parsed
+// sample checks a template, and returns text of the shape that it gives.
+func (c handlerChecker) sample(at path, text string) string {
+	return c.template(at, text).Sample(standIn)
 }
 
 func (t *Task) dependencies() []string {
@@ -154,21 +150,21 @@ func (c handlerChecker) process(at path) {
 	if strings.TrimSpace(t.Run[0]) == "" {
 		c.failf(at.to("run"), "the program's name is blank")
 	}
+	command := make([]*template.Template, len(t.Run))
 	for i, arg := range t.Run {
-		if at := at.to("run", strconv.Itoa(i)); strings.Contains(c.template(at, arg), "\x00") {
+		at := at.to("run", strconv.Itoa(i))
+		if command[i] = c.template(at, arg); strings.Contains(command[i].Sample(standIn), "\x00") {
 			c.failf(at, "an argument cannot hold a zero byte")
 		}
 	}
-	if argv := parseAll(t.Run...); argv != nil {
-		if i, err := template.CheckCommand(argv); err != nil {
-			c.failf(at.to("run", strconv.Itoa(i)), "%w", err)
-		}
+	if i, err := template.CheckCommand(command); err != nil {
+		c.failf(at.to("run", strconv.Itoa(i)), "%w", err)
 	}
 	c.template(at.to("stdin"), t.Stdin)
 	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
 		if name == "" || !oneWord(name) || strings.Contains(name, "=") {
 			c.failf(at.to("env", name), `the name of a variable cannot be empty, or hold spaces or "="`)
-		} else if strings.Contains(c.template(at.to("env", name), t.Env[name]), "\x00") {
+		} else if strings.Contains(c.sample(at.to("env", name), t.Env[name]), "\x00") {
 			c.failf(at.to("env", name), "a variable cannot hold a zero byte")
 		}
 	}
@@ -180,17 +176,15 @@ func (c handlerChecker) request(at path) {
 	if t.Method != "" && (!httpToken.MatchString(t.Method) || t.Method != strings.ToUpper(t.Method)) {
 		c.failf(at.to("method"), "%s is not an HTTP method%s", quote(t.Method), oneOf(t.Method, []string{"GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"}))
 	}
-	sample := c.template(at.to("http"), t.HTTP)
-	if parsed := parseAll(t.HTTP); parsed != nil {
-		if err := template.CheckURL(parsed[0]); err != nil {
-			c.failf(at.to("http"), "%w", err)
-			return
-		}
+	address := c.template(at.to("http"), t.HTTP)
+	if err := template.CheckURL(address); err != nil {
+		c.failf(at.to("http"), "%w", err)
+		return
 	}
-	if sample == standIn && t.HTTP != standIn || strings.HasPrefix(t.HTTP, "{{") {
-		return // The template is at fault, or the scheme comes from the node's environment.
+	if address.Prefix() == "" {
+		return // The scheme and host come from the node's environment.
 	}
-	u, err := url.Parse(sample)
+	u, err := url.Parse(address.Sample(standIn))
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
 		c.failf(at.to("http"), "expected a URL such as https://host/path")
 	}
@@ -205,7 +199,7 @@ func (c handlerChecker) headers(at path) {
 			c.failf(at.to("headers", name), "is not the name of a header")
 		case twin != "":
 			c.failf(at.to("headers", name), "is the same header as %s", quote(twin))
-		case strings.ContainsFunc(c.template(at.to("headers", name), t.Headers[name]), func(r rune) bool { return r != '\t' && unicode.IsControl(r) }):
+		case strings.ContainsFunc(c.sample(at.to("headers", name), t.Headers[name]), func(r rune) bool { return r != '\t' && unicode.IsControl(r) }):
 			c.failf(at.to("headers", name), "a header cannot hold a line break or another control character")
 		}
 		seen[strings.ToLower(name)] = name

@@ -52,10 +52,10 @@ func TestCSVOptionalColumnsAndNamesWithSpaces(t *testing.T) {
 
 func TestCSVHeaderFaults(t *testing.T) {
 	for header, want := range map[string]string{
-		"job,task,server,at":                   `the column "time" is missing`,
-		"job,task,sever,at,time":               `unknown column "sever"; did you mean "server"?`,
-		"job,task,server,at,time,aftr":         `did you mean "after"?`,
-		"job,task,server,at,time (s),time_ms ": "both give",
+		"job,task,server,at":                  `the column "time" is missing`,
+		"job,task,sever,at,time":              `unknown column "sever"; did you mean "server"?`,
+		"job,task,server,at,time,aftr":        `did you mean "after"?`,
+		"job,task,server,at,time (s),time_ms": "both give",
 	} {
 		_, err := openText(t, "Title\n"+header+"\n", Options{})
 		wantFault(t, err, 2, want)

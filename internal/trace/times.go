@@ -143,7 +143,7 @@ func (p *timeParser) instant(text string, unit time.Duration) (job.Time, clock, 
 	if looksLikeDate(text) {
 		return p.timestamp(text)
 	}
-	if at, ok := p.unixTime(text); ok && unit == 0 {
+	if at, ok := p.unixTime(text, cmp.Or(unit, p.im.opts.Unit)); ok {
 		return at, utcClock, nil
 	}
 	d, err := p.length(text, unit)
@@ -153,16 +153,16 @@ func (p *timeParser) instant(text string, unit time.Duration) (job.Time, clock, 
 	return job.Time(d), offsetClock, err
 }
 
-// unixTime reads a bare number that is a time from 2001 to 2100 in some unit. No two units overlap.
-func (p *timeParser) unixTime(text string) (job.Time, bool) {
+// unixTime reads a bare number that is a time from 2001 to 2100 in the given unit or, if that is
+// 0, in any. No two units overlap.
+func (p *timeParser) unixTime(text string, given time.Duration) (job.Time, bool) {
 	const from, to = 1e18, 4.1e18
-	if len(text) < len("1000000000") {
+	if len(text) < len("1000000000") || strings.HasSuffix(text, "s") {
 		return 0, false
 	}
 	number := strings.Replace(strings.TrimSpace(text), ",", ".", 1)
 	for _, unit := range [...]time.Duration{time.Second, time.Millisecond, time.Microsecond, time.Nanosecond} {
-		// With a unit of its own in the options, the number may as well be a long offset.
-		if d, ok := scale(number, unit); ok && d >= from && d < to && (p.im.opts.Unit == 0 || unit == p.im.opts.Unit) {
+		if d, ok := scale(number, unit); ok && d >= from && d < to && (given == 0 || unit == given) {
 			p.im.warn(Note, Pos{}, "arrivals that are bare numbers were read as Unix times, in units of "+unit.String())
 			return job.Time(d), true
 		}

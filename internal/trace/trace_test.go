@@ -96,7 +96,7 @@ func TestFoldersAndFilesMakeOneTrace(t *testing.T) {
 
 func TestWhatIsNoTraceIsNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		" \n": "is empty", "[]": "has no jobs", "PK\x03\x04": "workbook", "\x89PNG\x00\x00\x00\x01\xff\xfe\x01": "not text",
+		"\n\n": "is empty", "[]": "has no jobs", "PK\x03\x04": "workbook", "\x89PNG\x00\x00\x00\x01\xff\xfe\x01": "not text",
 		zipped(nativeSample)[:40]: "cut short", "job,task,server,at,time\n": "has no jobs",
 		`{"data":[],"errors":null}`: "has no jobs",
 	} {
@@ -278,7 +278,7 @@ func TestWriterTellsARecordedTimeFromTheExpectedOne(t *testing.T) {
 func TestSafeCell(t *testing.T) {
 	for text, want := range map[string]string{
 		"": "", "a=b": "a=b", "'tis": "'tis", "=1+1": "'=1+1", "+x": "'+x", "-x": "'-x", "@x": "'@x",
-		" =x": "' =x", "\t=x": "'\t=x", "＝x": "'＝x", "'=x": "''=x",
+		"  =x": "'  =x", "\t=x": "'\t=x", "＝x": "'＝x", "'=x": "''=x",
 	} {
 		wantEqual(t, "safe", SafeCell(text), want)
 		wantEqual(t, "undone", plainCell(want), text)

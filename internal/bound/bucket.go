@@ -34,23 +34,32 @@ func (b *bucket) refill(now job.Time) {
 	}
 }
 
-// ready is the earliest time from now on at which work fits beside what is reserved. Background
-// work fits only in a full bucket, so that it takes nothing that others could have saved up.
+// need is the tokens that work waits for. Background work waits for a full bucket, so that it takes
+// nothing that others could have saved up.
+func (b *bucket) need(work time.Duration, background bool) float64 {
+	if background && work > 0 {
+		return b.burst + b.spareDebt
+	}
+	return min(float64(work), b.burst)
+}
+
+// ready is the earliest time from now on at which work fits beside what is reserved. A reservation
+// grows as fast as the bucket fills, so work that does not fit beside it now must wait for its owner.
 func (b *bucket) ready(work time.Duration, background bool, now job.Time) job.Time {
 	b.refill(now)
-	need := min(float64(work), b.burst) + b.reserved
+	short := b.need(work, background) + b.reserved - b.tokens
 	switch {
-	case work == 0:
+	case work == 0, short <= slack:
 		return now
-	case need > b.burst, background && b.reserved > 0:
+	case b.reserved > 0:
 		return job.Never
-	case background:
-		need = b.burst + b.spareDebt
 	}
-	if short := need - b.tokens; short > slack {
-		return max(now, b.filled).Add(time.Duration(min(math.Ceil((short-slack)/b.rate), 1<<62)))
-	}
-	return now
+	return max(now, b.filled).Add(time.Duration(min(math.Ceil((short-slack)/b.rate), 1<<62)))
+}
+
+// reserve holds the tokens that work needs after a wait, less those that the wait will bring.
+func (b *bucket) reserve(work time.Duration, background bool, wait time.Duration) {
+	b.reserved += max(b.need(work, background)-b.rate*float64(wait), 0)
 }
 
 // Meter finds the least burst b with which a sequence of injections obeys a rate r.

@@ -32,7 +32,8 @@ const retryWhenFull = time.Second
 // Gate accepts or refuses jobs, numbers them, and injects them within the bound.
 //
 //   - Waiting jobs keep their order within a flow, and flows take turns.
-//   - A job whose turn it is reserves its work, so smaller ones behind it cannot starve it.
+//   - A job passes the one whose turn it is only if that does not delay it, so small jobs cannot
+//     starve a large one.
 //   - A job that grows after injection leaves a debt, which later jobs wait out.
 //
 // The times that it is given must not go backwards.
@@ -44,6 +45,8 @@ type Gate struct {
 	servers  map[string]*server
 	profiles map[*job.Graph]*profile
 	scratch  []time.Duration
+	// reserving lists the servers that have reservations.
+	reserving []*server
 
 	lanes   map[string]*lane
 	turns   []*lane
@@ -73,6 +76,7 @@ func NewGate(p *pipeline.Pipeline) *Gate {
 
 // Resume makes a new gate carry on from another, whose last injection was at lastInjected.
 // It takes the buckets to have been empty then, which keeps the bound whatever they really held.
+// Debts for growth are forgiven.
 func (g *Gate) Resume(l *ledger.Ledger, lastInjected job.Time) {
 	g.lastSeq, g.lastOrder = l.LastSeq, l.LastOrder
 	for _, j := range l.Sorted() {
@@ -93,13 +97,20 @@ func (g *Gate) Resume(l *ledger.Ledger, lastInjected job.Time) {
 // Offer accepts a job or refuses it. It gives an accepted job its Seq and, if it has none, an id.
 // If the job is injected at once it gets its Order too. Otherwise [Gate.Admit] will inject it.
 func (g *Gate) Offer(j *msg.Job, now job.Time) *Refusal {
+	rejecting, wake := g.bound != nil && g.bound.Reject, job.Never
+	if rejecting {
+		// The job has no turn to wait for, and must not take the room of those that their keys held back.
+		_, wake = g.scan(now, false)
+	}
 	d := g.demand(&j.Job, 0)
+	held, ready := g.heldByKey(j), d.ready(now)
+	if g.release(); ready == job.Never {
+		ready = max(wake, now+1)
+	}
 	if refusal := cmp.Or(g.tooLarge(&j.Job, d), g.full(d.profile)); refusal != nil {
 		return refusal
 	}
 	faulty := j.Origin != nil && j.Origin.Fault != ""
-	held, ready := g.heldByKey(j), d.ready(now)
-	rejecting := g.bound != nil && g.bound.Reject
 	atOnce := !held && ready <= now && (len(g.turns) == 0 || rejecting)
 	retryAfter := min(max(ready.Sub(now), time.Millisecond), job.MaxDuration)
 	switch l := g.lanes[j.Flow.Name]; {
@@ -178,8 +189,8 @@ func (g *Gate) Admit(now job.Time) *msg.Inject {
 	if now < g.Wake() {
 		return nil
 	}
-	j, wake := g.scan(now)
-	if j == nil {
+	j, wake := g.scan(now, true)
+	if g.release(); j == nil {
 		g.wake = wake
 		return nil
 	}
@@ -188,29 +199,33 @@ func (g *Gate) Admit(now job.Time) *msg.Inject {
 	return &msg.Inject{Seq: j.Seq, Order: order, At: now}
 }
 
-// scan finds the first flow in turn whose next job fits now, or else the time when one will.
-func (g *Gate) scan(now job.Time) (*msg.Job, job.Time) {
-	var reserving []*server
-	defer func() {
-		for _, s := range reserving {
-			s.reserved = 0
-		}
-	}()
+// scan makes reservations for each flow's next job in turn, and finds the time when one will fit.
+// If admitting, it stops at the first that fits now. The caller must release the reservations.
+func (g *Gate) scan(now job.Time, admitting bool) (*msg.Job, job.Time) {
 	wake := job.Never
 	for _, l := range g.turns {
 		j := l.head()
 		d := g.demand(&j.Job, 0)
 		ready := d.ready(now)
-		if ready <= now {
+		if admitting && ready <= now {
 			return j, now
 		}
-		wake = min(wake, ready)
-		for i, work := range d.work {
-			d.servers[i].reserved += float64(work)
+		if wake = min(wake, ready); ready == job.Never {
+			ready = wake
 		}
-		reserving = append(reserving, d.servers...)
+		for i, work := range d.work {
+			d.servers[i].reserve(work, d.background, ready.Sub(now))
+		}
+		g.reserving = append(g.reserving, d.servers...)
 	}
 	return nil, wake
+}
+
+func (g *Gate) release() {
+	for _, s := range g.reserving {
+		s.reserved = 0
+	}
+	g.reserving = g.reserving[:0]
 }
 
 // Wake is when Admit should next be called. It may be in the past.

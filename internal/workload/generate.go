@@ -39,6 +39,8 @@ func Generate(p *pipeline.Pipeline, flows []*job.Flow, extent Extent) (Workload,
 			return nil, fmt.Errorf("flow %q has arrivals but no tasks", f.Name)
 		case f.Arrivals.Process == pipeline.Greedy && extent.Jobs <= 0 && instant(flows[i].Graph):
 			return nil, fmt.Errorf("flow %q is greedy and its jobs take no time, so give a number of jobs rather than a duration", f.Name)
+		case f.Arrivals.Process == pipeline.Greedy && extent.Jobs <= 0 && p.Bound != nil && largestWork(flows[i].Graph) > p.Bound.Burst:
+			return nil, fmt.Errorf("flow %q is greedy and its average job is larger than the burst, so give a number of jobs rather than a duration", f.Name)
 		default:
 			g.flows = append(g.flows, arrivals{Arrivals: *f.Arrivals, flow: flows[i]})
 		}
@@ -57,6 +59,15 @@ func instant(g *job.Graph) bool {
 		}
 	}
 	return true
+}
+
+// largestWork is the most work that a graph's average job has on one server when it is injected.
+func largestWork(g *job.Graph) time.Duration {
+	work := make([]job.Time, len(g.Servers()))
+	for i := range g.Len() {
+		work[g.ServerOf(i)] = work[g.ServerOf(i)].Add(g.Task(i).Mean())
+	}
+	return time.Duration(slices.Max(work))
 }
 
 type generated struct {

@@ -47,7 +47,7 @@ type Bound struct {
 	Burst time.Duration
 	// Reject refuses a job that does not fit at once. Otherwise it waits at the gate.
 	Reject bool
-	// MaxWaiting limits the jobs at the gate. 0 means DefaultMaxWaiting.
+	// MaxWaiting limits each flow's jobs at the gate. 0 means DefaultMaxWaiting.
 	MaxWaiting int
 }
 

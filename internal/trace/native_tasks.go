@@ -75,6 +75,7 @@ func (r *nativeReader) taskMember(t *nativeTask, key string) (err error) {
 		t.Delay, err = r.duration()
 	case "backoff":
 		t.Backoff, err = r.duration()
+		t.Backoff = max(t.Backoff, 1) // 0 would mean the default
 	case "after":
 		t.After, err = r.names()
 	case "after_any":
@@ -135,7 +136,14 @@ func (r *nativeReader) conditions() (list []job.Condition, err error) {
 	return list, err
 }
 
+// outcomes reads labels with their weights, or a list of labels that are equally likely.
 func (r *nativeReader) outcomes() (list []job.Outcome, err error) {
+	if r.dec.PeekKind() == '[' {
+		return listOf(r, func() (job.Outcome, error) {
+			label, err := r.name()
+			return job.Outcome{Label: label, Weight: 1}, err
+		})
+	}
 	err = r.object(func(label string) error {
 		text, err := r.text()
 		if err != nil {
@@ -166,21 +174,18 @@ func (r *nativeReader) each() (*job.Each, error) {
 	})
 }
 
-// count reads a number, or a range with min and max.
+// count reads a number, or [min, max].
 func (r *nativeReader) count() (*job.Range, error) {
-	if r.dec.PeekKind() != '{' {
-		n, err := r.integer(0, job.MaxInstances)
+	number := func() (int, error) { return r.integer(0, job.MaxInstances) }
+	if r.dec.PeekKind() != '[' {
+		n, err := number()
 		return &job.Range{Min: n, Max: n}, err
 	}
-	var count job.Range
-	return &count, r.members([]string{"min", "max"}, func(key string) (err error) {
-		if key == "min" {
-			count.Min, err = r.integer(0, job.MaxInstances)
-		} else {
-			count.Max, err = r.integer(0, job.MaxInstances)
-		}
-		return err
-	})
+	ends, err := listOf(r, number)
+	if err != nil || len(ends) != 2 {
+		return nil, cmp.Or(err, errors.New("expected a number, or two as in [1, 20]"))
+	}
+	return &job.Range{Min: ends[0], Max: ends[1]}, nil
 }
 
 func (r *nativeReader) step() (s job.Step, err error) {

@@ -20,7 +20,7 @@ const nativeSample = `{"id":"j2","at":"2ms","flow":"x","tasks":[{"name":"a","ser
 const nativeFull = `{"id":"j","at":"1us","flow":"f","key":"k","target":"1s","priority":-2,"data":{"n":1.50},"tasks":[` +
 	`{"name":"think","server":"s","time":"2ms","outcomes":{"more":0.25,"done":0.75},"retries":2,"backoff":"5ms","size":1024,` +
 	`"ran":[{"time":"1ms","label":"more","elements":2},{"round":2,"time":"3ms","label":"done"}]},` +
-	`{"name":"act","server":"t","time":"4ms","delay":"1ms","when":{"think":"more"},"each":{"of":"think","max":5,"count":{"min":1,"max":3}},` +
+	`{"name":"act","server":"t","time":"4ms","delay":"1ms","when":{"think":"more"},"each":{"of":"think","max":5,"count":[1,3]},` +
 	`"ran":[{"times":["5ms","6ms"]}]},` +
 	`{"name":"end","server":"s","time":"0s","after_any":[["think"],["act"]],"after_commit":true}],` +
 	`"result":"end","repeat":{"while":{"think":"more"},"max":3}}
@@ -69,10 +69,11 @@ func TestJobsThatDifferOnlyInTimeShareAGraph(t *testing.T) {
 }
 
 func TestATimeAloneFixesNoLabelAndHoldsForEveryInstance(t *testing.T) {
-	j := allJobs(t, mustOpen(t, `{"at":0,"tasks":[{"name":"a","server":"s","time":"2ms","expect":"1ms","outcomes":{"ok":1}},`+
+	j := allJobs(t, mustOpen(t, `{"at":0,"tasks":[{"name":"a","server":"s","time":"2ms","expect":"1ms","outcomes":["ok"],"backoff":"0s"},`+
 		`{"name":"b","server":"s","time":"4ms","expect":"3ms","each":{"of":"a","max":7}}]}`, Options{}))[0]
 	run := job.Job{Graph: j.Graph, Script: j.Script}
 	wantEqual(t, "label", run.Label(job.Attempt{}), "ok")
+	wantEqual(t, "backoff", j.Graph.Task(0).Backoff, 1)
 	wantEqual(t, "elements", run.Elements(job.Attempt{}), 7)
 	wantEqual(t, "last instance", run.Takes(job.Attempt{Task: 1, Instance: 6}), 4*ms)
 	wantEqual(t, "what policies are told", j.Graph.Task(1).Mean(), 3*ms)
@@ -99,6 +100,7 @@ func TestNativeFaults(t *testing.T) {
 		`[1]`:                                             "expected an object, but found a list",
 		task(`"expect":"1s"`):                             `task "a": "time" is missing`,
 		task(`"tme":"1s"`):                                `task "a": unknown key "tme"; did you mean "time"?`,
+		task(`"each":{"count":[1]}`):                      "each: count: expected a number, or two",
 		task(`"time":"9000h"`):                            "more than a year",
 		task(`"time":"1s","after":["A"]`):                 `there is no task "A"; did you mean "a"?`,
 		task(`"time":"1s","after":["a"]`):                 "not doable",

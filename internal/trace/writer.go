@@ -146,10 +146,10 @@ func (w *Writer) dependencies(t *job.Task) {
 		w.text("of", e.Of)
 		w.integer("max", int64(e.Max))
 		if e.Count != nil {
-			w.open("count", '{')
-			w.integer("min", int64(e.Count.Min))
-			w.integer("max", int64(e.Count.Max))
-			w.close('}')
+			w.open("count", '[')
+			w.integer("", int64(e.Count.Min))
+			w.integer("", int64(e.Count.Max))
+			w.close(']')
 		}
 		w.close('}')
 	}

@@ -1,4 +1,5 @@
-// Package pqueue is a priority queue from which any item can be removed in logarithmic time.
+// Package pqueue holds two priority queues from which any item can be removed: a heap, for timers
+// and other short queues, and a sorted tree, for backlogs.
 package pqueue
 
 // Key orders items, least first, by comparing its fields in turn.

@@ -50,6 +50,8 @@ type Engine struct {
 	// rounds holds, by Seq, each injected job that has a task on a hosted server.
 	rounds map[uint64]*round
 	tasks  taskPool
+	rates  rates
+	feedback
 
 	// taskTimers end delays, backoffs and emulated work. serverTimers end quanta and rate limits.
 	taskTimers   pqueue.Queue[*Task]
@@ -62,13 +64,18 @@ type Engine struct {
 // New returns an engine that hosts no server yet.
 func New(cfg Config) (*Engine, error) {
 	e := &Engine{Config: cfg, servers: map[string]*Server{}, plans: map[planKey]*plan{}, rounds: map[uint64]*round{}}
+	specs := map[string]policy.Spec{}
 	for _, s := range cfg.Pipeline.AllServers() {
-		spec, err := policy.Parse(s.Policy)
-		if err != nil {
-			return nil, err
+		if _, known := specs[s.Policy]; !known {
+			spec, err := policy.Parse(s.Policy)
+			if err != nil {
+				return nil, err
+			}
+			specs[s.Policy] = spec.Resolve(cfg.Flows)
 		}
-		e.servers[s.Name] = &Server{Server: s, spec: spec.Resolve(cfg.Flows)}
+		e.servers[s.Name] = &Server{Server: s, spec: specs[s.Policy]}
 	}
+	e.planFeedback()
 	return e, nil
 }
 

@@ -18,8 +18,9 @@ type planKey struct {
 // plan is what the jobs of one flow and graph share: where each task runs, and what it takes.
 type plan struct {
 	planKey
-	steps   []step
-	servers []*Server
+	steps    []step
+	servers  []*Server
+	arrivals *arrivals
 	// rounds counts the engine's rounds that use the plan.
 	rounds int
 	// Estimates are worked out again when samples reaches stale.
@@ -29,6 +30,10 @@ type plan struct {
 type step struct {
 	policy.Step
 	server *Server
+	// hop is nil unless the step gives feedback.
+	hop *hop
+	// expected is the time from when the task is feasible to its end, on an idle server.
+	expected time.Duration
 	// time is learned from handlers, and instances from fan-out.
 	time, instances estimate.Mean
 }
@@ -36,6 +41,9 @@ type step struct {
 // maxPlans is the number of plans beyond which unused ones are not kept. Each job of a trace may
 // have a graph of its own.
 const maxPlans = 1024
+
+// smallPlan is the most steps of a plan that is estimated again at the first sample of each.
+const smallPlan = 64
 
 func (e *Engine) plan(j *job.Job) *plan {
 	key := planKey{j.Flow, j.Graph}
@@ -48,8 +56,9 @@ func (e *Engine) plan(j *job.Job) *plan {
 	}
 	for i := range p.steps {
 		s := p.servers[j.Graph.ServerOf(i)]
-		p.steps[i] = step{server: s, Step: policy.Step{
-			Flow: j.Flow, Name: j.Graph.Task(i).Name, Position: i, Server: s.Name, Workers: s.Workers,
+		name := j.Graph.Task(i).Name
+		p.steps[i] = step{server: s, hop: e.hops[hopKey{j.Flow.Name, name, s.Name}], Step: policy.Step{
+			Flow: j.Flow, Name: name, Position: i, Server: s.Name, Workers: s.Workers,
 		}}
 	}
 	p.estimate()
@@ -70,7 +79,8 @@ func (p *plan) hosted() bool { return slices.ContainsFunc(p.servers, (*Server).H
 func (p *plan) learn(o *msg.Outcome) {
 	s, t := &p.steps[o.Task], p.graph.Task(int(o.Task))
 	switch {
-	case o.Failed():
+	case o.Failed() && (o.Attempt == 0 || s.Mean > 0):
+		// A failure's time counts only for want of any other: a step of no known time goes first.
 		return
 	case o.Attempt == 0:
 		s.instances.Add(float64(o.Elements))
@@ -80,7 +90,7 @@ func (p *plan) learn(o *msg.Outcome) {
 		return
 	}
 	// Doubling the interval up to a multiple of the plan's size keeps the cost of a sample constant.
-	if p.samples++; p.samples >= p.stale {
+	if p.samples++; p.samples >= p.stale || s.Mean == 0 && o.Work > 0 && len(p.steps) <= smallPlan {
 		p.samples, p.stale = 0, min(max(2*p.stale, len(p.steps)/4), 32*len(p.steps))
 		p.estimate()
 	}
@@ -90,11 +100,16 @@ func (p *plan) estimate() {
 	for i := range p.steps {
 		s := &p.steps[i]
 		s.Mean = time.Duration(s.time.Or(float64(p.graph.Task(i).Mean())))
+		s.expected = p.graph.Task(i).Delay + p.span(i)
 	}
 	for i, path := range p.graph.Paths(p.span) {
 		s := &p.steps[i]
-		if s.Remaining, s.Next = path.Length, nil; path.Next >= 0 {
-			s.Next = &p.steps[path.Next].Step
+		if s.Remaining, s.Next, s.Feedback = path.Length, nil, nil; path.Next < 0 {
+			continue
+		}
+		next := &p.steps[path.Next]
+		if s.Next = &next.Step; next.hop != nil {
+			s.Feedback = &next.hop.heard
 		}
 	}
 }

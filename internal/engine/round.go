@@ -89,6 +89,12 @@ func (e *Engine) round(from *ledger.Round) *round {
 		return nil
 	}
 	p.rounds++
+	if p.arrivals == nil {
+		p.arrivals = e.rates.of(p.flow.Name, from.Injected)
+	}
+	if from.Number == 0 {
+		e.rates.add(p.arrivals, from.Injected)
+	}
 	r := &round{Round: from, plan: p, joins: joins.New(p.graph, nil), tasks: make([]taskState, p.graph.Len())}
 	e.rounds[from.Job.Seq] = r
 	return r
@@ -142,6 +148,7 @@ func (e *Engine) DeliverTo(only *Server, o *msg.Outcome, now job.Time) {
 func (e *Engine) conclude(r *round, o *msg.Outcome) {
 	s := r.plan.steps[o.Task].server
 	r.tasks[o.Task] = taskState{outcome: o, local: true}
+	e.measure(r, o)
 	e.Driver.Commit(s, o)
 	for _, edge := range r.Job.Graph.Dependants(int(o.Task)) {
 		if r.early(edge, s) && r.meet(edge, o) {

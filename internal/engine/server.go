@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"math"
 	"slices"
+	"time"
 
 	"github.com/weir/weir/internal/pqueue"
 	"github.com/weir/weir/pkg/job"
@@ -19,15 +21,33 @@ type Server struct {
 	queued, maxQueue int
 	// busy counts the workers that are held, also by attempts that were told to stop.
 	busy int
-	// preemptible lists the running emulated tasks, if the policy preempts.
-	preemptible []*Task
+	// preemptible lists the running emulated tasks, if the policy preempts or shares.
+	preemptible []portion
+	// paused holds the tasks in the queue that have started before, oldest job first.
+	paused pqueue.Queue[*Task]
 	// lastActivated is when a task last joined the queue for the first time.
 	lastActivated job.Time
+
+	// Under the policy "shares" the queue is also either fluid or meter. charged is what the meter
+	// was told as each running task started.
+	fluid   *fluid
+	meter   meter
+	charged map[*Task]time.Duration
+
+	// news lists the hops that have changed since the last feedback.
+	news      []*hop
+	informant bool
 
 	starts    window
 	timer     pqueue.Slot
 	undecided bool
 	held      bool
+}
+
+// portion is a running task, and the part of a worker that it has.
+type portion struct {
+	task *Task
+	rate float64
 }
 
 // Hosted reports whether the engine runs the server.
@@ -42,13 +62,13 @@ func (s *Server) opens() job.Time {
 }
 
 // Busy is the number of workers that hold a task.
-func (s *Server) Busy() int { return s.busy }
+func (s *Server) Busy() int { return min(s.busy, s.Workers) }
 
 // Status describes the server, and starts a new period for its MaxQueue.
 func (s *Server) Status(now job.Time) *msg.Status {
 	status := &msg.Status{
 		Server: s.Name, Policy: s.spec.String(), Workers: s.Workers,
-		Queue: s.queued, MaxQueue: s.maxQueue, Running: s.busy, At: now,
+		Queue: s.queued, MaxQueue: s.maxQueue, Running: s.Busy(), At: now,
 	}
 	s.maxQueue = s.queued
 	return status
@@ -58,12 +78,24 @@ func (s *Server) Status(now job.Time) *msg.Status {
 // lastOwned is the latest time at which another engine may have started a task of the server's,
 // or 0: the server's limit is then taken to have been used up.
 func (e *Engine) Host(s *Server, lastOwned job.Time) {
-	s.queue = s.spec.New(policy.Setting{
-		Flows: e.Flows, Workers: s.Workers, Shares: s.Shares, PerJob: e.Pipeline.Objective == pipeline.PerJob,
-	})
+	e.makePolicy(s)
+	if s.meter != nil && s.Limit.Count == 0 {
+		s.fluid, s.meter = &fluid{flows: map[string]*claim{}}, nil
+		s.queue = s.fluid
+	}
 	s.starts, s.held = window{Limit: s.Limit}, false
 	if lastOwned > 0 && s.Limit.Count > 0 {
 		s.starts.notBefore = lastOwned.Add(s.Limit.Per)
+	}
+}
+
+func (e *Engine) makePolicy(s *Server) {
+	s.fluid, s.queue = nil, s.spec.New(policy.Setting{
+		Flows: e.Flows, Workers: s.Workers, Shares: s.Shares,
+		PerJob: e.Pipeline.Objective == pipeline.PerJob, Rate: e.rates.perSecond,
+	})
+	if s.meter, _ = s.queue.(meter); s.meter != nil {
+		s.charged = map[*Task]time.Duration{}
 	}
 }
 
@@ -82,43 +114,47 @@ func (e *Engine) Drop(s *Server) {
 		}
 	}
 	e.serverTimers.Remove(&s.timer)
-	s.queue = nil
+	s.queue, s.fluid, s.meter = nil, nil, nil
 }
 
 func (e *Engine) enqueue(t *Task) {
 	s := t.step.server
-	if t.state != paused {
+	if t.state == paused {
+		s.paused.Push(taskKey(&t.Task, 0), t, &t.timer)
+	} else {
 		t.state, s.lastActivated = queued, max(s.lastActivated, t.Active)
+	}
+	if s.fluid != nil && t.Spec().Handled {
+		s.fluid.handlers = true
 	}
 	s.queue.Add(&t.Task)
 	s.queued++
+	e.count(t.step, 1)
 	e.reconsider(s)
 }
 
-func (s *Server) dequeue(t *Task) {
+func (e *Engine) dequeue(t *Task) {
+	s := t.step.server
+	s.paused.Remove(&t.timer)
 	s.queue.Remove(&t.Task)
 	s.queued--
+	e.count(t.step, -1)
 }
 
 func (e *Engine) dispatch(s *Server, now job.Time) {
+	if s.fluid != nil && s.fluid.handlers {
+		e.solidify(s, now)
+	}
 	wake := job.Never
-	if s.spec.Preempt > 0 && s.queued > 0 && s.opens() <= now {
+	switch {
+	case s.fluid != nil:
+		wake = e.divide(s, now)
+	case s.spec.Preempt > 0 && s.queued > 0 && s.opens() <= now:
 		e.suspendEmulated(s, now)
 	}
-	for s.busy < s.Workers && s.queued > 0 {
-		t := e.tasks.byID[s.queue.Next(now).ID]
-		if t.state == queued {
-			if opens := s.opens(); opens > now {
-				wake = opens
-				break
-			}
-			s.starts.add(now)
-		}
-		s.dequeue(t)
-		e.run(t, now)
-	}
+	wake = min(wake, e.employ(s, now))
 	s.maxQueue = max(s.maxQueue, s.queued)
-	if s.queued > 0 && len(s.preemptible) > 0 {
+	if s.fluid == nil && s.spec.Preempt > 0 && s.queued > 0 && len(s.preemptible) > 0 {
 		wake = min(wake, now.Add(s.spec.Preempt))
 	}
 	e.serverTimers.Remove(&s.timer)
@@ -127,22 +163,51 @@ func (e *Engine) dispatch(s *Server, now job.Time) {
 	}
 }
 
-// run gives a worker to a task that has left the queue.
-func (e *Engine) run(t *Task, now job.Time) {
+// employ gives a task to each idle worker. If the server's limit keeps one idle, it returns until when.
+func (e *Engine) employ(s *Server, now job.Time) job.Time {
+	for s.busy < s.Workers && s.queued > 0 {
+		t := e.tasks.byID[s.queue.Next(now).ID]
+		if t.state == queued {
+			switch opens := s.opens(); {
+			case opens <= now:
+				s.starts.add(now)
+			case s.paused.Len() > 0:
+				// Going on with an attempt is no start.
+				_, t = s.paused.Min()
+			default:
+				return opens
+			}
+		}
+		e.run(t, 1, now)
+	}
+	return job.Never
+}
+
+// run takes a task from the queue, and gives it a worker or, if it is emulated, a part of one.
+func (e *Engine) run(t *Task, rate float64, now job.Time) {
 	s, resumed := t.step.server, t.state == paused
+	e.dequeue(t)
+	e.count(t.step, 1)
 	s.busy++
 	t.state, t.since = running, now
 	if !resumed {
 		t.started = now
+	}
+	if s.meter != nil {
+		s.charge(t)
 	}
 	switch {
 	case e.emulates(t):
 		if !resumed {
 			t.needs = e.emulatedTime(t)
 		}
-		e.taskTimers.Push(e.timerKey(now.Add(t.needs-t.work)), t, &t.timer)
-		if s.spec.Preempt > 0 && !t.Spec().Handled {
-			s.preemptible = append(s.preemptible, t)
+		left := t.needs - t.Worked
+		if rate < 1 {
+			left = duration(math.Ceil(float64(left) / rate))
+		}
+		e.taskTimers.Push(e.timerKey(now.Add(left)), t, &t.timer)
+		if s.fluid != nil || s.spec.Preempt > 0 && !t.Spec().Handled {
+			s.preemptible = append(s.preemptible, portion{t, rate})
 		}
 	case resumed:
 		e.Runner.Resume(t)
@@ -153,16 +218,24 @@ func (e *Engine) run(t *Task, now job.Time) {
 
 // vacate takes the worker from a running task.
 func (e *Engine) vacate(t *Task, now job.Time) {
-	s := t.step.server
-	s.busy--
-	t.work += now.Sub(t.since)
-	e.taskTimers.Remove(&t.timer)
-	for i, other := range slices.Backward(s.preemptible) {
-		if other == t {
-			s.preemptible = slices.Delete(s.preemptible, i, i+1)
-			break
+	s, held := t.step.server, now.Sub(t.since)
+	for i, p := range slices.Backward(s.preemptible) {
+		if p.task != t {
+			continue
 		}
+		if p.rate < 1 {
+			held = min(time.Duration(math.Round(float64(held)*p.rate)), t.needs-t.Worked)
+		}
+		s.preemptible = slices.Delete(s.preemptible, i, i+1)
+		break
 	}
+	if s.meter != nil {
+		s.settle(t, held)
+	}
+	s.busy--
+	t.Worked += held
+	e.taskTimers.Remove(&t.timer)
+	e.count(t.step, -1)
 	e.reconsider(s)
 }
 
@@ -170,7 +243,7 @@ func (e *Engine) vacate(t *Task, now job.Time) {
 func (e *Engine) suspendEmulated(s *Server, now job.Time) {
 	s.undecided = true // it is being decided
 	for len(s.preemptible) > 0 {
-		e.suspend(s.preemptible[len(s.preemptible)-1], now)
+		e.suspend(s.preemptible[len(s.preemptible)-1].task, now)
 	}
 	s.undecided = false
 }

@@ -31,12 +31,13 @@ type Task struct {
 	step  *step
 	// started is when the attempt first got a worker, and since when it last did.
 	started, since job.Time
-	// work is how long the attempt held a worker before since. An emulated one needs so much in all.
-	work, needs time.Duration
-	set         int32
-	attempt     int32
-	timer       pqueue.Slot
-	state       state
+	// needs is how long an emulated attempt holds a worker in all. Worked counts up to since.
+	needs   time.Duration
+	set     int32
+	attempt int32
+	// timer is the task's place among the engine's timers or, while it is paused, among its server's paused tasks.
+	timer pqueue.Slot
+	state state
 }
 
 // Round is the round of the job that the task belongs to.
@@ -76,7 +77,7 @@ func (e *Engine) Finish(t *Task, result Result, now job.Time) {
 	o := &msg.Outcome{
 		Seq: t.round.Job.Seq, Round: t.round.Number, Task: int32(t.Step.Position), Instance: t.Instance,
 		Attempt: t.attempt, Set: t.set, Elements: int32(result.Elements),
-		Active: t.Active, Started: t.started, Finished: now, Work: t.work,
+		Active: t.Active, Started: t.started, Finished: now, Work: t.Worked,
 		Label: result.Label, Error: result.Error, Output: result.Output,
 	}
 	r, s := t.round, t.step.server
@@ -103,7 +104,7 @@ func (e *Engine) Postpone(t *Task, after time.Duration, now job.Time) {
 	if !e.withdraw(t, now) {
 		return
 	}
-	switch t.work = 0; {
+	switch t.Worked = 0; {
 	case gather:
 		e.Runner.Start(t)
 	case after > 0:
@@ -122,7 +123,7 @@ func (e *Engine) withdraw(t *Task, now job.Time) bool {
 	case running, stopping:
 		e.vacate(t, now)
 	case paused:
-		t.step.server.dequeue(t)
+		e.dequeue(t)
 	}
 	if t.state == stopping || t.state == stopped {
 		e.tasks.put(t)
@@ -133,7 +134,7 @@ func (e *Engine) withdraw(t *Task, now job.Time) bool {
 
 // follow makes the task the attempt after a failed one. The job's age is not touched.
 func (t *Task) follow(failed *msg.Outcome) {
-	t.attempt, t.Active, t.work = failed.Attempt+1, failed.Retry, 0
+	t.attempt, t.Active, t.Worked = failed.Attempt+1, failed.Retry, 0
 }
 
 func (e *Engine) newTask(r *round, by job.Edge, instance int32, active job.Time) *Task {
@@ -174,7 +175,7 @@ func (e *Engine) abandon(t *Task) {
 	case delayed:
 		e.taskTimers.Remove(&t.timer)
 	case queued, paused:
-		t.step.server.dequeue(t)
+		e.dequeue(t)
 	case running:
 		if withRunner {
 			t.state = stopping

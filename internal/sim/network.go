@@ -23,8 +23,10 @@ type network struct {
 
 	inFlight pqueue.Queue[message]
 	sent     uint64
-	reached  []int
-	err      error
+	// feedbackAt is when servers next send feedback, or job.Never while none has any.
+	feedbackAt job.Time
+	reached    []int
+	err        error
 }
 
 type link struct {
@@ -32,15 +34,16 @@ type link struct {
 	freeAt job.Time
 }
 
-// message is a round that begins, or else an outcome for one server or, if to is nil, for all.
+// message is feedback, or a round that begins, or else an outcome for one server or, if to is nil, for all.
 type message struct {
-	round   *ledger.Round
-	outcome *msg.Outcome
-	to      *engine.Server
+	feedback *msg.Feedback
+	round    *ledger.Round
+	outcome  *msg.Outcome
+	to       *engine.Server
 }
 
 func newNetwork(p *pipeline.Pipeline, e *engine.Engine) *network {
-	n := &network{engine: e, hop: p.Overhead.Hop, links: map[job.Link]*link{}}
+	n := &network{engine: e, hop: p.Overhead.Hop, links: map[job.Link]*link{}, feedbackAt: job.Never}
 	for _, l := range p.Links {
 		n.links[job.Link{From: l.From, To: l.To}] = &link{Link: l}
 	}
@@ -95,7 +98,29 @@ func (n *network) post(m message, at, now job.Time) {
 	n.inFlight.Push(pqueue.Key{Rank: int64(at), Order: n.sent}, m, nil)
 }
 
-func (n *network) wake() job.Time {
+// inform sends the servers' feedback if that is due. It goes out on a node's beat, but beats with
+// nothing to say are passed over. Feedback takes the hop, and is too small to load a link.
+func (n *network) inform(now job.Time) {
+	every := n.engine.FeedbackEvery()
+	if every == 0 {
+		return
+	}
+	if n.feedbackAt <= now {
+		for _, s := range n.engine.Informants() {
+			if f := n.engine.Feedback(s, now); f != nil {
+				n.post(message{feedback: f}, now.Add(n.hop), now)
+			}
+		}
+		n.feedbackAt = job.Never
+	}
+	if n.feedbackAt == job.Never && len(n.engine.Informants()) > 0 {
+		n.feedbackAt = now.Add(every - now.Sub(0)%every)
+	}
+}
+
+func (n *network) wake() job.Time { return min(n.nextArrival(), n.feedbackAt) }
+
+func (n *network) nextArrival() job.Time {
 	if n.inFlight.Len() == 0 {
 		return job.Never
 	}
@@ -104,15 +129,18 @@ func (n *network) wake() job.Time {
 }
 
 func (n *network) deliver(now job.Time) {
-	for n.wake() <= now {
+	for n.nextArrival() <= now {
 		n.arrive(n.inFlight.Pop(), now)
 	}
 }
 
 func (n *network) arrive(m message, now job.Time) {
-	if m.round != nil {
+	switch {
+	case m.feedback != nil:
+		n.engine.Hear(m.feedback, now)
+	case m.round != nil:
 		n.engine.Begin(m.round, now)
-		return
+	default:
+		n.engine.DeliverTo(m.to, m.outcome, now)
 	}
-	n.engine.DeliverTo(m.to, m.outcome, now)
 }

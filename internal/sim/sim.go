@@ -114,6 +114,7 @@ func (s *simulation) step(ctx context.Context) error {
 		}
 	}
 	s.engine.Dispatch(s.now)
+	s.network.inform(s.now)
 	return s.network.err
 }
 

@@ -12,17 +12,17 @@ import (
 type guard struct {
 	inner  Policy
 	limit  time.Duration
-	oldest pqueue.Queue[*Task]
+	oldest pqueue.Sorted[*Task]
 }
 
 func (g *guard) Add(t *Task) {
 	g.inner.Add(t)
-	g.oldest.Push(t.key(0), t, &t.guardSlot)
+	g.oldest.Insert(t.key(0), t)
 }
 
 func (g *guard) Remove(t *Task) {
 	g.inner.Remove(t)
-	g.oldest.Remove(&t.guardSlot)
+	g.oldest.Delete(t.key(0))
 }
 
 func (g *guard) Next(now job.Time) *Task {

@@ -35,13 +35,17 @@ type Task struct {
 	Active job.Time
 	// Deadline is when the job misses its target, or job.Never.
 	Deadline job.Time
+	// Worked is how long the attempt held a worker before it was preempted.
+	Worked   time.Duration
 	Priority int
 	// Instance tells apart the instances of a task that fans out.
 	Instance int32
 	// ID is unique among the tasks that a policy holds, and is reused afterwards.
 	ID int32
 
-	rankSlot, guardSlot pqueue.Slot
+	// rank and lane are where the one built-in policy that holds the task has put it.
+	rank int64
+	lane *lane
 }
 
 // Step is what the same task has in common in all jobs of one shape.
@@ -59,11 +63,40 @@ type Step struct {
 	Remaining time.Duration
 	// Next is the following step on that path, or nil.
 	Next *Step
+	// Feedback is the latest about Next. It is nil unless a built-in policy of the pipeline asks for it.
+	Feedback *Feedback
+}
+
+// Feedback is what a server has told those upstream about one of its steps.
+type Feedback struct {
+	// Service and Measured are the time from when a task of the step is feasible to its job's end:
+	// the first as expected with no queueing, and the second as it has lately been.
+	Service, Measured time.Duration
+	// Tasks counts the step's tasks that wait or run.
+	Tasks int
+	// Expires is when the rest becomes too old to use.
+	Expires job.Time
+}
+
+// heard returns the step's feedback, or nil if it has none that is fresh.
+func (s *Step) heard(now job.Time) *Feedback {
+	if s.Feedback == nil || now >= s.Feedback.Expires {
+		return nil
+	}
+	return s.Feedback
+}
+
+// target is the job's target if its cost depends on that, and otherwise 0.
+func (t *Task) target() time.Duration {
+	if t.Deadline == job.Never || t.Step.Flow.Cost != nil {
+		return 0
+	}
+	return t.Deadline.Sub(t.Arrived)
 }
 
 // Before is the rule for ties: the job injected first, then the task written first.
 func (t *Task) Before(u *Task) bool { return t.key(0).Less(u.key(0)) }
 
 func (t *Task) key(rank int64) pqueue.Key {
-	return pqueue.Key{Rank: rank, Order: t.Order, Tie: uint64(t.Step.Position)<<32 | uint64(t.Instance)}
+	return pqueue.Key{Rank: rank, Order: t.Order, Tie: uint64(t.Step.Position)<<32 | uint64(uint32(t.Instance))}
 }

@@ -7,15 +7,20 @@ import (
 
 // ByRank returns a policy that serves the task with the lowest rank, and breaks ties by
 // [Task.Before]. rank is called once, when a task is added.
+// A task can be in only one of this package's policies at a time.
 func ByRank(rank func(*Task) int64) Policy { return &ranked{rank: rank} }
 
 type ranked struct {
 	rank  func(*Task) int64
-	queue pqueue.Queue[*Task]
+	queue pqueue.Sorted[*Task]
 }
 
-func (p *ranked) Add(t *Task)    { p.queue.Push(t.key(p.rank(t)), t, &t.rankSlot) }
-func (p *ranked) Remove(t *Task) { p.queue.Remove(&t.rankSlot) }
+func (p *ranked) Add(t *Task) {
+	t.rank = p.rank(t)
+	p.queue.Insert(t.key(t.rank), t)
+}
+
+func (p *ranked) Remove(t *Task) { p.queue.Delete(t.key(t.rank)) }
 
 func (p *ranked) Next(job.Time) *Task {
 	_, t := p.queue.Min()

@@ -30,6 +30,9 @@ type Setting struct {
 	Shares map[string]float64
 	// PerJob is true if the objective is the mean cost of jobs, rather than of flows.
 	PerJob bool
+	// Rate, unless it is nil, estimates how many jobs of the named flow arrive in a second.
+	// It gives 0 if it cannot tell.
+	Rate func(flow string) float64
 }
 
 // Definition tells [Register] about a policy.
@@ -43,12 +46,21 @@ type Definition struct {
 }
 
 var definitions = map[string]Definition{
-	"auto":     plain(lis),
+	"auto":      {Preemptive: true},
+	"deadline":  {Options: map[string][]string{"triage": boolean}, Preemptive: true, New: newDeadline},
+	"lookahead": {Options: map[string][]string{"backpressure": boolean}, Preemptive: true, New: newLookahead},
+	"marginal-cost": {
+		Options:    map[string][]string{"feedback": {"none", "service", "measured"}, "ordered": boolean, "backpressure": boolean},
+		Preemptive: true, New: newMarginalCost,
+	},
+	"shares":   {Preemptive: true, New: newShares},
 	"fifo":     plain(fifo),
 	"lifo":     plain(lifo),
 	"lis":      plain(lis),
 	"priority": plain(priority),
 }
+
+var boolean = []string{"true", "false"}
 
 func plain(build func() Policy) Definition {
 	return Definition{New: func(Spec, Setting) Policy { return build() }}
@@ -148,20 +160,17 @@ func (s Spec) String() string {
 	return s.Name + ":" + strings.Join(options, ",")
 }
 
-// Resolve replaces "auto" with the policy and the guard that it stands for among these flows.
-func (s Spec) Resolve([]*job.Flow) Spec {
-	if s.Name == "auto" {
-		s.Name = "lis"
-	}
-	return s
-}
-
 // New makes the policy for one server, from a Spec that [Parse] gave.
 func (s Spec) New(setting Setting) Policy {
 	s = s.Resolve(setting.Flows)
-	p := definitions[s.Name].New(s, setting)
+	inner := definitions[s.Name].New(s, setting)
+	p := inner
 	if s.Guard > 0 {
 		p = &guard{inner: p, limit: s.Guard}
 	}
-	return &withBackground{foreground: p, background: lis()}
+	p = &withBackground{foreground: p, background: lis()}
+	if fair, ok := inner.(*shares); ok {
+		return metered{p, fair}
+	}
+	return p
 }

@@ -124,3 +124,10 @@ func TestNativeFaults(t *testing.T) {
 		wantWarning(t, tr, Skipped, want, 1)
 	}
 }
+
+func TestWorkLeavesOutRunsThatALabelRulesOut(t *testing.T) {
+	tr := mustOpen(t, `{"at":0,"repeat":{"while":{"a":"more"},"max":2},"tasks":[`+
+		`{"name":"a","server":"s","time":"1ms","outcomes":["more","done"],"ran":[{"label":"more"},{"round":2,"label":"done"}]},`+
+		`{"name":"b","server":"s","time":"1s","when":{"a":"done"},"ran":[{"time":"1h"},{"round":2,"time":"5ms"}]}]}`, Options{})
+	wantEqual(t, "work", tr.Summary().Work, 7*ms)
+}

@@ -2,6 +2,7 @@ package trace
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/pkg/job"
@@ -136,36 +137,39 @@ func (t *tally) add(j *Job) {
 	})
 }
 
-// eachRun gives the time of every run that the job's script records. For any other task it gives
-// the graph's time once, unless the script rules the task out.
+// eachRun gives the time of each run of a task, in the rounds that the script has, or else in one.
+// Where the script leaves it open, every branch is taken and a task that fans out runs once.
 func (j *Job) eachRun(visit func(task int, took time.Duration)) {
-	if len(j.Script) == 0 {
-		for i := range j.Graph.Len() {
-			visit(i, j.Graph.Task(i).Time.Average())
+	for script := j.Script; ; {
+		n := 0
+		for n < len(script) && script[n].Round == script[0].Round {
+			n++
 		}
-		return
+		eachRunOfRound(j.Graph, script[:n], visit)
+		if script = script[n:]; len(script) == 0 {
+			return
+		}
 	}
-	steps := make([]*job.Step, j.Graph.Len())
-	labelled := false
-	for i := range j.Script {
-		s := &j.Script[i]
-		if steps[s.Task] == nil {
-			steps[s.Task] = s
-		}
-		labelled = labelled || s.Label != ""
-		for _, took := range s.Times {
-			visit(s.Task, took)
-		}
+}
+
+func eachRunOfRound(g *job.Graph, script []job.Step, visit func(task int, took time.Duration)) {
+	steps := make([]*job.Step, g.Len())
+	for i := range script {
+		steps[script[i].Task] = &script[i]
 	}
 	var layers []int
-	if labelled {
-		layers = j.Graph.LayersWhere(func(from int, e job.Edge) bool { return steps[from] == nil || e.Met(steps[from].Label) })
+	if slices.ContainsFunc(script, func(s job.Step) bool { return s.Label != "" }) {
+		layers = g.LayersWhere(func(from int, e job.Edge) bool { return steps[from] == nil || e.Met(steps[from].Label) })
 	}
 	for i, s := range steps {
-		of := j.Graph.EachOf(i)
-		ruledOut := labelled && layers[i] == 0 || of >= 0 && steps[of] != nil && steps[of].Elements == 0
-		if !ruledOut && (s == nil || len(s.Times) == 0) {
-			visit(i, j.Graph.Task(i).Time.Average())
+		switch of := g.EachOf(i); {
+		case layers != nil && layers[i] == 0, of >= 0 && steps[of] != nil && steps[of].Elements == 0:
+		case s == nil || len(s.Times) == 0:
+			visit(i, g.Task(i).Time.Average())
+		default:
+			for _, took := range s.Times {
+				visit(i, took)
+			}
 		}
 	}
 }

@@ -54,7 +54,12 @@ const (
 
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
+		a.initCommand(),
 		a.simCommand(),
+		a.compareCommand(),
+		a.importCommand(),
+		a.schemaCommand(),
+		a.versionCommand(),
 	}
 }
 
@@ -94,6 +99,7 @@ func (a *app) rootCommand() *cobra.Command {
 		Example: `  weir init                  # write pipeline.yaml
   weir sim pipeline.yaml     # simulate it
   weir run pipeline.yaml     # run it on an embedded broker`,
+		Version:       thisBuild().Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {

@@ -43,8 +43,8 @@ func (c *console) Write(lines []byte) (int, error) {
 func (c *console) setStatus(status string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if width, _, err := term.GetSize(int(c.file.Fd())); err == nil && width > 0 && len(status) >= width {
-		status = status[:width-1]
+	if width, _, err := term.GetSize(int(c.file.Fd())); err == nil && width > 1 {
+		status = render.Clip(status, width-1)
 	}
 	if status != c.status {
 		c.status = status
@@ -74,10 +74,11 @@ func (a *app) newLogger() zerolog.Logger {
 	return log.Level(level).With().Timestamp().Logger()
 }
 
-// print gives a command's result: the document under --json, and otherwise what text writes.
-func (a *app) print(document any, text func() error) error {
+// print gives a command's result: the document under --json, and otherwise the text.
+func (a *app) print(document any, text string) error {
 	if !a.json {
-		return text()
+		_, err := a.stdout.WriteString(text)
+		return err
 	}
 	encoder := json.NewEncoder(a.stdout)
 	encoder.SetEscapeHTML(false)

@@ -91,7 +91,7 @@ func unit(to *time.Duration) pflag.Value {
 
 // choiceFlag adds a flag that takes one of a few words, and completes them.
 func choiceFlag(cmd *cobra.Command, to *string, name, usage string, choices ...string) {
-	cmd.Flags().Var(value[string]{to, strings.Join(choices, "|"), func(text string) (string, error) {
+	cmd.Flags().Var(value[string]{to, "WORD", func(text string) (string, error) {
 		if !slices.Contains(choices, text) {
 			return "", fmt.Errorf("it must be one of %s", strings.Join(choices, ", "))
 		}

@@ -13,6 +13,9 @@ import (
 type specFlags struct {
 	spec experiment.Spec
 	seed uint64
+	// find is the goal of a search, and seeds how many a search or comparison runs.
+	find  string
+	seeds int
 }
 
 // addWorkload adds the flags that say which jobs arrive. One that makes jobs in a way of its own
@@ -36,27 +39,30 @@ func (f *specFlags) addWorkload(cmd *cobra.Command) {
 func addReaderFlags(cmd *cobra.Command, opts *trace.Options) {
 	flags := cmd.Flags()
 	flags.BoolVar(&opts.SkipBad, "skip-bad", false, "count and leave out a trace's broken jobs, rather than stop")
-	choiceFlag(cmd, &opts.ServerBy, "server-by", "WfFormat: what a server is (default machine)", trace.ByMachine, trace.ByPool, trace.ByType)
+	choiceFlag(cmd, &opts.ServerBy, "server-by", "WfFormat: a server for each machine (the default), one pool, or one for each type", trace.ByMachine, trace.ByPool, trace.ByType)
 	flags.Var(count(&opts.Servers), "servers", "Alibaba: how many servers to spread tasks over")
 	flags.Var(unit(&opts.Unit), "unit", "the unit of a trace's times that are bare numbers, such as ms")
-	choiceFlag(cmd, &opts.Decimal, "decimal", "CSV: the decimal mark, where the numbers leave it open", "point", "comma")
-	choiceFlag(cmd, &opts.Dates, "dates", "CSV: the order in dates such as 01/02/2024", "dmy", "mdy")
+	choiceFlag(cmd, &opts.Decimal, "decimal", "CSV: point or comma, where the numbers leave it open", "point", "comma")
+	choiceFlag(cmd, &opts.Dates, "dates", "CSV: dmy or mdy, for dates such as 01/02/2024", "dmy", "mdy")
 }
 
 // addServerChanges adds --policy and --workers.
 func addServerChanges(cmd *cobra.Command, changes *experiment.Changes) {
-	cmd.Flags().StringArrayVar(&changes.Policies, "policy", nil, "use this `[SERVER=]POLICY` (repeatable)")
+	cmd.Flags().StringArrayVar(&changes.Policies, "policy", nil, "use this `POLICY` on all servers, or SERVER=POLICY on one")
 	complete(cmd, "policy", completePolicy)
-	cmd.Flags().StringArrayVar(&changes.Workers, "workers", nil, "use this many workers, as `[SERVER=]N` (repeatable)")
+	cmd.Flags().StringArrayVar(&changes.Workers, "workers", nil, "give all servers `N` workers, or one with SERVER=N")
 }
 
 // addWhatIf adds the flags that change the pipeline.
 func (f *specFlags) addWhatIf(cmd *cobra.Command) {
 	flags, changes := cmd.Flags(), &f.spec.Changes
 	addServerChanges(cmd, changes)
-	flags.StringArrayVar(&changes.Targets, "target", nil, "use this latency target, as `[FLOW=]DURATION` (repeatable)")
-	flags.StringArrayVar(&changes.AllowedMisses, "allowed-misses", nil, "allow this share of misses, as `[FLOW=]PERCENT%` (repeatable)")
-	flags.StringArrayVar(&changes.Overhead, "overhead", nil, "simulate this overhead, as `hop=DURATION,dispatch=DURATION`")
+	flags.StringArrayVar(&changes.Targets, "target", nil, "give all flows this target `DURATION`, or one with FLOW=DURATION")
+	flags.StringArrayVar(&changes.AllowedMisses, "allowed-misses", nil, "allow all flows this `SHARE` of misses, such as 1%, or one with FLOW=SHARE")
+	flags.StringArrayVar(&changes.Overhead, "overhead", nil, "simulate overhead of these `TIMES`, such as hop=200us,dispatch=20us")
+	flags.StringVar(&f.find, "find", "", "search for the `GOAL` that just meets the targets: workers, workers=SERVER or load")
+	complete(cmd, "find", cobra.FixedCompletions([]string{experiment.FewestWorkers, experiment.HighestLoad}, cobra.ShellCompDirectiveNoFileComp))
+	flags.Var(count(&f.seeds), "seeds", "how many seeds --find must meet the targets on (default 5)")
 }
 
 // outputs returns the outputs of a command whose inputs are args and the traces.
@@ -77,16 +83,21 @@ func (a *app) prepare(cmd *cobra.Command, args []string, spec experiment.Spec) (
 		return nil, err
 	}
 	if e.Trace != nil {
-		for _, w := range e.Trace.Summary().Warnings {
-			event := a.log.Info
-			if w.Kind == trace.Skipped || w.Kind == trace.Repaired {
-				event = a.log.Warn
-			}
-			event().Msg(w.String())
-		}
+		a.logTrace(e.Trace)
 	}
 	for _, warning := range e.Warnings {
 		a.log.Warn().Msg(warning)
 	}
 	return e, nil
+}
+
+// logTrace says how a trace differs from its input.
+func (a *app) logTrace(t *trace.Trace) {
+	for _, w := range t.Summary().Warnings {
+		event := a.log.Info
+		if w.Kind == trace.Skipped || w.Kind == trace.Repaired {
+			event = a.log.Warn
+		}
+		event().Msg(w.String())
+	}
 }

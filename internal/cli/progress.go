@@ -1,11 +1,13 @@
 package cli
 
 import (
-	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/schollz/progressbar/v3"
 )
 
 // Work that ends within one period shows no progress.
@@ -28,10 +30,11 @@ func (a *app) showProgress(work, units string) *progress {
 	if a.quiet {
 		return p
 	}
-	began, period := time.Now(), logPeriod
+	period := logPeriod
 	show := func() { a.log.Info().Int64(units, p.done.Load()).Int64("of", max(p.total.Load(), 0)).Msg(work) }
 	if a.stderr.terminal {
-		period, show = barPeriod, func() { a.stderr.setStatus(work + " " + bar(p.done.Load(), p.total.Load(), units, time.Since(began))) }
+		draw := p.bar(work, units)
+		period, show = barPeriod, func() { a.stderr.setStatus(draw()) }
 	}
 	stopped := make(chan struct{})
 	var showing sync.WaitGroup
@@ -57,12 +60,20 @@ func (p *progress) set(done, total int64) {
 	p.total.Store(total)
 }
 
-func bar(done, total int64, units string, elapsed time.Duration) string {
-	const width = 20
-	elapsed = elapsed.Truncate(time.Second)
-	if total < 1 {
-		return fmt.Sprintf("%d %s, %v", done, units, elapsed)
+// bar returns a function that draws the progress, with the time left.
+func (p *progress) bar(work, units string) func() string {
+	var bar *progressbar.ProgressBar
+	return func() string {
+		total := p.total.Load()
+		if total < 1 {
+			total = -1
+		}
+		if bar == nil || bar.GetMax64() != total && total > 0 {
+			bar = progressbar.NewOptions64(total,
+				progressbar.OptionSetWriter(io.Discard), progressbar.OptionSetDescription(work), progressbar.OptionSetWidth(20),
+				progressbar.OptionShowCount(), progressbar.OptionShowBytes(units == "bytes"), progressbar.OptionSetSpinnerChangeInterval(0))
+		}
+		_ = bar.Set64(p.done.Load()) // Past the total, the bar stays as it was.
+		return strings.TrimSpace(bar.String())
 	}
-	share := min(float64(done)/float64(total), 1)
-	return fmt.Sprintf("[%-*s] %3.0f%%  %d of %d %s, %v", width, strings.Repeat("=", int(share*width)), 100*share, done, total, units, elapsed)
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -30,6 +31,9 @@ func (f *trialFlags) add(cmd *cobra.Command) {
 
 // trial runs an experiment once, and prints its report.
 func (a *app) trial(cmd *cobra.Command, args []string, f *trialFlags, work string, runner experiment.Runner) (err error) {
+	if f.seeds > 0 && f.find == "" {
+		return experiment.Invalidf("--seeds needs --find; for a mean over seeds, use \"weir compare\"")
+	}
 	files := f.outputs(args)
 	defer files.close(&err)
 	run := experiment.Run{Seed: f.seed}
@@ -45,6 +49,13 @@ func (a *app) trial(cmd *cobra.Command, args []string, f *trialFlags, work strin
 	}
 	defer e.Close()
 
+	var found *experiment.Finding
+	if f.find != "" {
+		if found, err = a.search(cmd.Context(), e, &f.specFlags); err != nil {
+			return err
+		}
+		e = found.Experiment
+	}
 	running := a.showProgress(work, "jobs")
 	run.Progress = running.set
 	r, err := runner(cmd.Context(), e, run)
@@ -52,10 +63,31 @@ func (a *app) trial(cmd *cobra.Command, args []string, f *trialFlags, work strin
 	if r == nil {
 		return err
 	}
-	if err = errors.Join(err, a.print(r, func() error { return render.Report(a.stdout, r) })); err != nil {
+	if err = errors.Join(err, a.printReport(r, found)); err != nil {
 		return err
 	}
 	return errors.Join(checkRequire(f.require, r), checkNoneFailed(r))
+}
+
+func (a *app) search(ctx context.Context, e *experiment.Experiment, f *specFlags) (*experiment.Finding, error) {
+	searching := a.showProgress("searching", "runs")
+	defer searching.stop()
+	return experiment.Find(ctx, e, f.find, experiment.Batch{Seed: f.seed, Seeds: f.seeds, Progress: searching.set})
+}
+
+// printReport prints a report and, unless it is nil, the finding that led to its run.
+func (a *app) printReport(r *report.Report, found *experiment.Finding) error {
+	var text strings.Builder
+	if err := render.Report(&text, r); err != nil {
+		return err
+	}
+	if found != nil {
+		text.WriteString("\n" + render.Paragraph("Found    ", found.Summary))
+	}
+	return a.print(struct {
+		*report.Report
+		Found *experiment.Finding `json:"found,omitempty"`
+	}{r, found}, text.String())
 }
 
 func checkNoneFailed(r *report.Report) error {
@@ -72,7 +104,7 @@ const (
 )
 
 func addRequire(cmd *cobra.Command, to *string) {
-	choiceFlag(cmd, to, "require", "exit 3 unless the flows meet their targets, or the backlog is bounded", requireTargets, requireBounded)
+	choiceFlag(cmd, to, "require", "exit 3 unless all flows meet their targets (targets), or the backlog is bounded (bounded)", requireTargets, requireBounded)
 }
 
 func checkRequire(require string, r *report.Report) error {

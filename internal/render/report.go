@@ -169,7 +169,7 @@ func stability(r *report.Report) string {
 	if s.MaxPendingJobs > 0 {
 		out = field("Backlog", Sparkline(r.Series.Backlog, sparkColumns)+" peak "+Plural(s.MaxPendingJobs, "job"))
 	}
-	if b := s.Bound; b != nil && b.Server != "" {
+	if b := s.Bound; b != nil && b.OfferedRate > 0 {
 		out += field("Bound", fmt.Sprintf("rate %s and burst %s. Arrivals offered up to %s (%s), and at the bound's rate need a burst of %s.",
 			Number(b.Rate), Millis(b.BurstMS), Number(b.OfferedRate), Clip(b.Server, nameColumns), Millis(b.NeededBurstMS)))
 	}

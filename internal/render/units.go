@@ -119,10 +119,10 @@ func Clip(text string, columns int) string {
 }
 
 // Sparkline draws values from 0 up in at most the given number of columns. A column that stands
-// for several values shows the highest.
+// for several values shows the highest. A full bar is at least 16, so that a few jobs look few.
 func Sparkline(values []int64, columns int) string {
 	levels := []rune("▁▂▃▄▅▆▇█")
-	peaks, top := make([]int64, min(len(values), columns)), int64(1)
+	peaks, top := make([]int64, min(len(values), columns)), int64(16)
 	for i, v := range values {
 		peak := &peaks[i*len(peaks)/len(values)]
 		*peak, top = max(*peak, v), max(top, v)

@@ -60,8 +60,9 @@ func (r *Recorder) boundUse(out *Report) *BoundUse {
 		return nil
 	}
 	use := &BoundUse{Rate: b.Rate, BurstMS: qos.Millis(b.Burst), NeededBurstMS: qos.Millis(r.neededBurst())}
-	if s, load := r.most(func(s *server) float64 { return out.Servers[s.Name].OfferedLoad }); load > 0 {
-		use.Server, use.OfferedRate = s.Name, load
+	if load := func(s *server) float64 { return out.Servers[s.Name].OfferedLoad }; len(r.Servers) > 0 {
+		s := most(r.Servers, load)
+		use.Server, use.OfferedRate = s.Name, load(s)
 	}
 	return use
 }

@@ -71,7 +71,7 @@ func (s *state) validate() error {
 
 func (h *history) valid(hasServers bool) bool {
 	for _, s := range append(slices.Clip(h.Slots), h.Open) {
-		if s.Start < 0 || s.Start > h.Clock || s.Gaps.Count != 0 && !hasServers {
+		if s.Start < 0 || s.Start > h.Clock || s.Arrivals != 0 && !hasServers {
 			return false
 		}
 	}

@@ -41,8 +41,8 @@ type slot struct {
 	Low     int64 `json:"low"`
 	Pending int64 `json:"pending"`
 	AtGate  int64 `json:"at_gate,omitempty"`
-	// Gaps describes the time before each arrival.
-	Gaps      moments `json:"gaps,omitzero"`
+	// The rest are sums. Delay and Cost cover the completed jobs.
+	Arrivals  int64   `json:"arrivals,omitempty"`
 	Completed int64   `json:"completed,omitempty"`
 	Delay     float64 `json:"delay,omitempty"`
 	Cost      float64 `json:"cost,omitempty"`
@@ -55,7 +55,7 @@ func (s *slot) next(start time.Duration) slot {
 
 func (s *slot) merge(later *slot) {
 	s.Peak, s.Low, s.Pending, s.AtGate = max(s.Peak, later.Peak), min(s.Low, later.Low), later.Pending, later.AtGate
-	s.Gaps.merge(later.Gaps)
+	s.Arrivals += later.Arrivals
 	s.Completed += later.Completed
 	s.Delay += later.Delay
 	s.Cost += later.Cost
@@ -66,7 +66,7 @@ func slotWidth(age time.Duration) time.Duration { return 1 << bits.Len64(uint64(
 
 func (h *history) arrive(at job.Time, atGate bool) {
 	s := h.advance(at)
-	s.Gaps.add(float64(h.Clock - h.LastArrival))
+	s.Arrivals++
 	s.Pending++
 	s.Peak = max(s.Peak, s.Pending)
 	if atGate {

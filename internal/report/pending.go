@@ -49,3 +49,19 @@ func (r *Recorder) survey(l *ledger.Ledger, now job.Time) map[*flow]pendingJobs 
 	}
 	return out
 }
+
+// holdingOldest is the server of the first open task of the oldest job past the gate, or nil.
+func (r *Recorder) holdingOldest(waiting map[*flow]pendingJobs) *server {
+	var oldest *ledger.Job
+	for _, p := range waiting {
+		if j := p.oldestInjected; j != nil && (oldest == nil || j.Seq < oldest.Seq) {
+			oldest = j
+		}
+	}
+	for i := 0; oldest != nil && i < oldest.Graph.Len(); i++ {
+		if oldest.Open(i) {
+			return r.server(oldest.Graph.Task(i).Server)
+		}
+	}
+	return nil
+}

@@ -30,8 +30,8 @@ type Recorder struct {
 	routes      routes
 	// meter is nil without a bound.
 	meter *bound.Meter
-	// layers is scratch space for the longest task in each layer of a graph.
-	layers []time.Duration
+	// scratch holds a number for each layer, or each server, of one graph.
+	scratch []float64
 }
 
 // state is all that a checkpoint holds. Its JSON keys, and those of the types within it, are
@@ -40,11 +40,8 @@ type state struct {
 	// FirstSeq is that of the first job. Earlier ones belong to an earlier report.
 	FirstSeq     uint64   `json:"first_seq"`
 	FirstArrival job.Time `json:"first_arrival"`
-	LastFinish   job.Time `json:"last_finish"`
 	// OwnTime sums the time that admitted jobs need if they never wait for a worker.
 	OwnTime float64 `json:"own_time"`
-	// JobWork describes the work of ended jobs.
-	JobWork moments `json:"job_work"`
 	// NeededBurst is the meter's, at the last checkpoint.
 	NeededBurst time.Duration `json:"needed_burst"`
 
@@ -152,14 +149,13 @@ func (r *Recorder) arrived(j *ledger.Job) {
 	if j.Graph == route.graph {
 		r.OwnTime += route.ownTime
 		for _, v := range route.visits {
-			v.server.Load.Offered += v.weight
+			v.server.offer(r.History.Clock, v.weight)
 		}
 		return
 	}
 	r.OwnTime += r.ownTime(j.Graph)
-	for i := range j.Graph.Len() {
-		t := j.Graph.Task(i)
-		r.server(t.Server).Load.Offered += weight(t)
+	for i, weight := range r.weights(j.Graph) {
+		r.server(j.Graph.Servers()[i]).offer(r.History.Clock, weight)
 	}
 	r.addLinks(j.Graph)
 }
@@ -177,14 +173,14 @@ func (r *Recorder) attempted(j *ledger.Job, round *ledger.Round, o *msg.Outcome)
 	route := r.route(j.Flow)
 	step := r.step(route, j.Graph, int(o.Task))
 	s := step.server
-	r.LastFinish = max(r.LastFinish, o.Finished)
+	s.LastFinish = max(s.LastFinish, o.Finished)
 	if settles(j, o) {
 		s.Load.Settled += step.weight
 	}
 	if o.Attempt == 0 {
 		return
 	}
-	s.attempted(o, step.weight)
+	s.attempted(o)
 	if passed := s.passedOver(o.Active, o.Started); passed > 0 {
 		route.flow.notePassedOver(passed, o.Started, j.Target, s)
 	}
@@ -220,22 +216,31 @@ func (r *Recorder) answered(j *ledger.Job, round *ledger.Round) {
 	}
 }
 
-// ended settles the tasks that never ran, because they were skipped or the job was cancelled.
+// ended notes the job's work on each of its servers.
 func (r *Recorder) ended(j *ledger.Job) {
-	work, settled := 0.0, 0
+	route, work, settled := r.route(j.Flow), r.zeros(len(j.Graph.Servers())), 0
 	for _, o := range j.Outcomes {
 		if o.Attempt != 0 {
-			work += float64(max(o.Work, 0))
+			work[j.Graph.ServerOf(int(o.Task))] += float64(max(o.Work, 0))
 		}
 		if settles(j, o) {
 			settled++
 		}
 	}
-	r.JobWork.add(work)
-	if settled == j.Graph.Len() {
-		return
+	for i, name := range j.Graph.Servers() {
+		if j.Graph == route.graph {
+			route.visits[i].server.JobWork.add(work[i])
+		} else {
+			r.server(name).JobWork.add(work[i])
+		}
 	}
-	route := r.route(j.Flow)
+	if settled < j.Graph.Len() {
+		r.settleRest(j, route)
+	}
+}
+
+// settleRest settles the tasks that never ran, because they were skipped or the job was cancelled.
+func (r *Recorder) settleRest(j *ledger.Job, route *route) {
 	for i := range j.Graph.Len() {
 		step := r.step(route, j.Graph, i)
 		step.server.Load.Settled += step.weight

@@ -2,8 +2,8 @@ package report
 
 import (
 	"cmp"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/pipeline"
@@ -91,8 +91,9 @@ func (r *Recorder) newRoute(definition *job.Flow) *route {
 	for i := range steps {
 		t := g.Task(i)
 		steps[i] = step{server: r.server(t.Server), times: f.timesOf(t.Name), weight: weight(t)}
-		v := &visits[g.ServerOf(i)]
-		v.server, v.weight = steps[i].server, v.weight+steps[i].weight
+	}
+	for i, weight := range r.weights(g) {
+		visits[i] = visit{r.server(g.Servers()[i]), weight}
 	}
 	r.addLinks(g)
 	return &route{definition: definition, flow: f, graph: g, steps: steps, visits: visits, ownTime: r.ownTime(g)}
@@ -109,15 +110,31 @@ func (r *Recorder) step(route *route, g *job.Graph, task int) step {
 
 // ownTime is a cheap upper estimate of a graph's critical path: the longest task of each layer.
 func (r *Recorder) ownTime(g *job.Graph) (ns float64) {
-	r.layers = append(r.layers[:0], make([]time.Duration, g.Layers())...)
+	layers := r.zeros(g.Layers())
 	for i := range g.Len() {
-		t, longest := g.Task(i), &r.layers[g.Layer(i)-1]
-		*longest = max(*longest, t.Delay+t.Mean())
+		t, longest := g.Task(i), &layers[g.Layer(i)-1]
+		*longest = max(*longest, float64(t.Delay+t.Mean()))
 	}
-	for _, longest := range r.layers {
-		ns += float64(longest)
+	for _, longest := range layers {
+		ns += longest
 	}
 	return ns
+}
+
+// weights gives the weight of a graph's tasks on each of its servers, in the scratch space.
+func (r *Recorder) weights(g *job.Graph) []float64 {
+	weights := r.zeros(len(g.Servers()))
+	for i := range g.Len() {
+		weights[g.ServerOf(i)] += weight(g.Task(i))
+	}
+	return weights
+}
+
+// zeros clears the scratch space, and gives it.
+func (r *Recorder) zeros(n int) []float64 {
+	r.scratch = slices.Grow(r.scratch[:0], n)[:n]
+	clear(r.scratch)
+	return r.scratch
 }
 
 func (r *Recorder) addLinks(g *job.Graph) {

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"slices"
 	"strings"
 	"time"
 
@@ -24,10 +23,11 @@ type server struct {
 	Retried   int64 `json:"retried"`
 	QueueWait waits `json:"queue_wait"`
 	Load      load  `json:"load"`
-	// These sum products of each attempt's work and weight.
-	WorkSquares   float64 `json:"work_squares"`
-	WeightSquares float64 `json:"weight_squares"`
-	WorkByWeight  float64 `json:"work_by_weight"`
+	// JobWork describes the work that each ended job had here.
+	JobWork moments `json:"job_work"`
+	// LastOffer is the history's time when a job with a task here last arrived.
+	LastOffer  time.Duration `json:"last_offer"`
+	LastFinish job.Time      `json:"last_finish"`
 	// Newest is the latest injection among the jobs that it has served.
 	Newest job.Time `json:"newest"`
 	// Ahead is the meter's level at AheadAt, as of the last checkpoint.
@@ -47,10 +47,15 @@ type load struct {
 	Settled float64 `json:"settled"`
 	Work    float64 `json:"work"`
 	Waited  float64 `json:"waited"`
+	// Gaps describes the time before each arrival of a job with a task here.
+	Gaps moments `json:"gaps"`
 }
 
 func (l load) since(earlier load) load {
-	return load{l.Offered - earlier.Offered, l.Settled - earlier.Settled, l.Work - earlier.Work, l.Waited - earlier.Waited}
+	return load{
+		l.Offered - earlier.Offered, l.Settled - earlier.Settled, l.Work - earlier.Work, l.Waited - earlier.Waited,
+		moments{l.Gaps.Count - earlier.Gaps.Count, l.Gaps.Sum - earlier.Gaps.Sum, l.Gaps.Squares - earlier.Gaps.Squares},
+	}
 }
 
 // offeredWork scales the offered weight by the work that settled weight has brought. That takes
@@ -77,14 +82,17 @@ func (s *server) update(status *msg.Status) {
 	s.MaxQueue = max(s.MaxQueue, status.MaxQueue, status.Queue)
 }
 
-func (s *server) attempted(o *msg.Outcome, weight float64) {
+func (s *server) offer(now time.Duration, weight float64) {
+	s.Load.Offered += weight
+	s.Load.Gaps.add(float64(now - s.LastOffer))
+	s.LastOffer = now
+}
+
+func (s *server) attempted(o *msg.Outcome) {
 	work, wait := float64(max(o.Work, 0)), max(o.Started.Sub(o.Active), 0)
 	s.QueueWait.add(wait)
 	s.Load.Work += work
 	s.Load.Waited += float64(wait)
-	s.WorkSquares += work * work
-	s.WeightSquares += weight * weight
-	s.WorkByWeight += work * weight
 	switch {
 	case o.Retry != 0:
 		s.Retried++
@@ -95,11 +103,6 @@ func (s *server) attempted(o *msg.Outcome, weight float64) {
 
 // meanWork is the mean time of an attempt.
 func (s *server) meanWork() float64 { return ratio(s.Load.Work, float64(s.QueueWait.Count)) }
-
-// variability is that of the times of attempts, less what their weights explain.
-func (s *server) variability() float64 {
-	return max(ratio(s.WorkSquares*s.WeightSquares, s.WorkByWeight*s.WorkByWeight)-1, 0)
-}
 
 // share is the part of the workers' time, over a span, that work takes.
 func (s *server) share(work float64, span time.Duration) float64 {
@@ -118,62 +121,4 @@ func (s *server) report(elapsed, arriving time.Duration) Server {
 		},
 		QueueWait: s.QueueWait.report(),
 	}
-}
-
-// marks remembers every server's load at a few past instants, ever further apart, so that a
-// verdict can speak of any recent span.
-type marks struct {
-	Taken []mark `json:"taken"`
-	// Arrivals counts those since the last mark.
-	Arrivals int `json:"arrivals"`
-}
-
-type mark struct {
-	At    time.Duration `json:"at"`
-	Loads []load        `json:"loads"`
-}
-
-// tick notes an arrival. Marks are rare enough that their cost for each arrival is constant.
-func (m *marks) tick(now time.Duration, servers []*server) {
-	const (
-		leastArrivals = 32
-		// Marks are at least this many times closer than the first arrival, or than minWindow.
-		resolution = 8
-	)
-	if m.Arrivals++; m.Arrivals < leastArrivals+4*len(servers) {
-		return
-	}
-	if n := len(m.Taken); n > 0 && now-m.Taken[n-1].At <= min(now, minWindow)/resolution {
-		return
-	}
-	// A mark is spare if the gap that it would leave is shorter than the time since.
-	var loads []load
-	for i := len(m.Taken) - 2; i > 0; i-- {
-		if next := m.Taken[i+1].At; next-m.Taken[i-1].At < now-next {
-			loads = m.Taken[i].Loads[:0]
-			m.Taken = slices.Delete(m.Taken, i, i+1)
-		}
-	}
-	for _, s := range servers {
-		loads = append(loads, s.Load)
-	}
-	m.Taken, m.Arrivals = append(m.Taken, mark{now, loads}), 0
-}
-
-// within returns the mark nearest to a window's start, among those before its last quarter.
-// The first arrival counts as a mark with no load.
-func (m *marks) within(from, to time.Duration) (nearest mark) {
-	for _, taken := range m.Taken {
-		if taken.At < to-(to-from)/4 && (taken.At-from).Abs() < (nearest.At-from).Abs() {
-			nearest = taken
-		}
-	}
-	return nearest
-}
-
-func (m mark) of(s *server) load {
-	if s.index < len(m.Loads) {
-		return m.Loads[s.index]
-	}
-	return load{}
 }

@@ -39,12 +39,6 @@ func (m *moments) add(x float64) {
 	m.Squares += x * x
 }
 
-func (m *moments) merge(o moments) {
-	m.Count += o.Count
-	m.Sum += o.Sum
-	m.Squares += o.Squares
-}
-
 func (m *moments) mean() float64 { return ratio(m.Sum, float64(m.Count)) }
 
 // variability is the variance over the squared mean: 0 for a constant, and 1 for an exponential.

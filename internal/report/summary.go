@@ -25,8 +25,10 @@ func (r *Recorder) Report(now job.Time, pending *ledger.Ledger) *Report {
 	if r.FirstSeq != 0 {
 		end = r.History.age(now)
 	}
-	if r.FirstSeq != 0 && r.LastFinish > r.FirstArrival {
-		elapsed = max(r.LastFinish.Sub(r.FirstArrival), 0)
+	for _, s := range r.Servers {
+		if s.LastFinish != 0 {
+			elapsed = max(elapsed, s.LastFinish.Sub(r.FirstArrival))
+		}
 	}
 	out.ElapsedMS = qos.Millis(elapsed)
 
@@ -41,7 +43,7 @@ func (r *Recorder) Report(now job.Time, pending *ledger.Ledger) *Report {
 	waiting := r.survey(pending, now)
 	r.reportFlows(out, waiting, now)
 	r.reportServers(out, elapsed, until)
-	out.Stability = r.judge(judged, until)
+	out.Stability = r.judge(judged, until, r.holdingOldest(waiting))
 	out.Stability.MaxPendingJobs = r.History.MaxPending
 	out.Stability.Starved = r.starved(judged, until, waiting)
 	out.Stability.Bound = r.boundUse(out)

@@ -15,9 +15,9 @@ const parts = 8
 type window struct {
 	from, to time.Duration
 	// before sums up all earlier time.
-	before slot
-	parts  []slot
-	gaps   moments
+	before   slot
+	parts    []slot
+	arrivals int64
 	// rises says by how much each part's peak passed all earlier ones, and growth is their sum.
 	rises  [parts]float64
 	growth float64
@@ -28,7 +28,7 @@ func (h *history) window(from, to time.Duration) *window {
 	w.before, w.parts = h.cut(from, max((to-from)/parts, 1), parts)
 	record := w.before.Pending
 	for i, p := range w.parts {
-		w.gaps.merge(p.Gaps)
+		w.arrivals += p.Arrivals
 		w.rises[i] = float64(max(p.Peak-record, 0))
 		w.growth += w.rises[i]
 		record = max(record, p.Peak)
@@ -37,7 +37,6 @@ func (h *history) window(from, to time.Duration) *window {
 }
 
 func (w *window) span() time.Duration { return w.to - w.from }
-func (w *window) arrivals() float64   { return float64(w.gaps.Count) }
 func (w *window) last() *slot         { return &w.parts[parts-1] }
 
 // peak is the most jobs pending in the parts from i up to j.
@@ -58,7 +57,7 @@ func (w *window) steadiness() float64 {
 
 // stillRising reports whether the last quarter set a record, and the backlog has not drained since.
 func (w *window) stillRising() bool {
-	return w.rises[parts-2]+w.rises[parts-1] > 0 && float64(w.last().Pending) >= w.peak(0, parts)/4
+	return w.rises[parts-2]+w.rises[parts-1] > 0 && float64(w.last().Pending) >= 0.4*w.peak(0, parts)
 }
 
 // levelled reports whether the second half stayed near the peak of the first.
@@ -68,4 +67,13 @@ func (w *window) levelled() bool { return w.peak(parts/2, parts) <= 1.1*w.peak(0
 func (w *window) drained() bool {
 	low := float64(min(w.parts[parts-2].Low, w.last().Low))
 	return low <= w.peak(0, parts)/10 && float64(w.last().Pending) <= 2*w.peak(0, parts-2)+2
+}
+
+// swing is the range of the backlog in the second half.
+func (w *window) swing() float64 {
+	low := w.last().Low
+	for _, p := range w.parts[parts/2:] {
+		low = min(low, p.Low)
+	}
+	return w.peak(parts/2, parts) - float64(low)
 }

@@ -1,0 +1,71 @@
+package report
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+)
+
+// demand is what jobs asked of one server in a span of time.
+type demand struct {
+	server *server
+	load   float64
+	jobs   float64
+	// variability is that of the gaps between the jobs plus that of their work. At full load the
+	// server's backlog is a random walk, with this variance for each job.
+	variability float64
+	// waited is about how long tasks have waited in the queue, in all.
+	waited float64
+}
+
+// demands gives that of each server from about from until to.
+func (r *Recorder) demands(from, to time.Duration) []demand {
+	const (
+		// Until so many jobs have ended, their work counts as exponential.
+		leastEnded       = 20
+		leastVariability = 0.05
+	)
+	start, all := r.Marks.within(from, to), make([]demand, len(r.Servers))
+	for i, s := range r.Servers {
+		load, work := s.Load.since(start.of(s)), 1.0
+		if s.JobWork.Count >= leastEnded {
+			work = s.JobWork.variability()
+		}
+		all[i] = demand{
+			server: s, load: s.share(load.offeredWork(), to-start.At), jobs: float64(load.Gaps.Count),
+			variability: max(load.Gaps.variability()+work, leastVariability),
+			waited:      load.Waited + float64(s.Queue)*float64(to-from)/2,
+		}
+	}
+	return all
+}
+
+// walk is the standard deviation of that random walk at the end of the span, in jobs.
+func (d demand) walk() float64 { return math.Sqrt(d.jobs * d.variability) }
+
+// loadError is the standard error of the load.
+func (d demand) loadError() float64 { return d.load * math.Sqrt(ratio(d.variability, d.jobs)) }
+
+// highestLoad is two standard errors above the load.
+func (d demand) highestLoad() float64 { return d.load + 2*d.loadError() }
+
+// tight reports whether the server may be at capacity.
+func (d demand) tight() bool { return d.highestLoad() >= 1 }
+
+// fill is the queue that the load may explain, by Kingman's formula, as far as a walk has got.
+func (d demand) fill() float64 {
+	if d.tight() {
+		return d.walk()
+	}
+	load := d.highestLoad()
+	return min(d.walk(), d.variability/2*load*load/(1-load))
+}
+
+// busiest is the first of the highest load. There is one wherever a job has arrived.
+func busiest(all []demand) demand { return most(all, func(d demand) float64 { return d.load }) }
+
+// most is the first item with the highest measure. items must not be empty.
+func most[T any](items []T, measure func(T) float64) T {
+	return slices.MaxFunc(items, func(a, b T) int { return cmp.Compare(measure(a), measure(b)) })
+}

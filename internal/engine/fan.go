@@ -10,6 +10,8 @@ import (
 // Fan is the instances of a task that fans out. Each runs to its own end, and then the task ends:
 // with the list of their outputs, or with the first of their failures.
 type Fan struct {
+	// List is the outcome whose output the task fans out over.
+	List *msg.Outcome
 	// Outcomes holds each instance's final outcome, or nil while it has none.
 	Outcomes []*msg.Outcome
 	// Items is for the Runner, which keeps the split list here for all instances.
@@ -30,7 +32,8 @@ func (t *Task) Gathers() bool { return t.attempt == 0 }
 
 func (e *Engine) fanOut(r *round, by job.Edge, active job.Time, past []*msg.Outcome) {
 	each := r.Job.Graph.Task(by.Task).Each
-	list, fan := r.tasks[r.Job.Graph.EachOf(by.Task)].outcome, &Fan{by: by, active: active}
+	list := r.tasks[r.Job.Graph.EachOf(by.Task)].outcome
+	fan := &Fan{List: list, by: by, active: active}
 	n := int(list.Elements)
 	switch {
 	case n < 0 || list.Failed():

@@ -61,6 +61,9 @@ func (s *Server) opens() job.Time {
 	return s.starts.opens()
 }
 
+// Queued is the number of tasks that wait for a worker.
+func (s *Server) Queued() int { return s.queued }
+
 // Busy is the number of workers that hold a task.
 func (s *Server) Busy() int { return min(s.busy, s.Workers) }
 

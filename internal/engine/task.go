@@ -69,6 +69,11 @@ type Result struct {
 	Elements int
 }
 
+// TimedOut is the result of an attempt that ran past its task's timeout.
+func TimedOut(t *job.Task) Result {
+	return Result{Label: job.Failed, Error: fmt.Sprintf("timed out after %v", t.Timeout)}
+}
+
 // Finish ends an attempt.
 func (e *Engine) Finish(t *Task, result Result, now job.Time) {
 	if !e.withdraw(t, now) {
@@ -209,7 +214,7 @@ func (e *Engine) emulatedTime(t *Task) time.Duration {
 func (e *Engine) emulate(t *Task) Result {
 	j, a := t.round.Job, t.Attempt()
 	if timeout := t.Spec().Timeout; timeout > 0 && j.Takes(a) > timeout {
-		return Result{Label: job.Failed, Error: fmt.Sprintf("timed out after %v", timeout)}
+		return TimedOut(t.Spec())
 	}
 	label := j.Label(a)
 	if label == job.Failed {

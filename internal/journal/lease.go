@@ -34,6 +34,8 @@ type Role struct {
 	Slot, Subject string
 	// Check, if set, is called before each claim, with the reader locked. An error ends [Reader.Own].
 	Check func() error
+	// Standby, if set, is called on finding that another process has the role.
+	Standby func()
 	// Work does the role. It returns when it is finished, when the writer's context is done, or
 	// when ctx is done and it has flushed what it could.
 	Work func(ctx context.Context, w *Writer) error
@@ -110,7 +112,9 @@ func (r *Reader) standBy(ctx context.Context, role Role, first bool) error {
 		}
 		if first = false; err == nil && !announced {
 			r.log.Log.Info().Str("owner", tail.Owner).Msgf("%s: standing by", role.Name)
-			announced = true
+			if announced = true; role.Standby != nil {
+				role.Standby()
+			}
 		}
 		if !Sleep(ctx, pingEvery) {
 			return context.Cause(ctx)

@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/weir/weir/pkg/msg"
 )
@@ -34,16 +35,17 @@ type batch struct {
 	then    []func(error)
 }
 
-// Add queues a record, which must not change afterwards.
-func (o *Outbox) Add(r msg.Record) {
+// Add queues a record, which must not change afterwards, and returns the new Len.
+func (o *Outbox) Add(r msg.Record) int {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.err != nil {
-		return
+		return 0
 	}
 	if o.next.records = append(o.next.records, r); len(o.next.records) == 1 {
 		o.nudge()
 	}
+	return len(o.next.records) + o.inFlight
 }
 
 // Then calls done once all that was added before is durable, or with the error that stopped the
@@ -71,6 +73,14 @@ func (o *Outbox) Flush(ctx context.Context) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// Drain is Flush for a role that is stopping: it gives the broker a few seconds.
+func (o *Outbox) Drain() error {
+	const patience = 5 * time.Second
+	ctx, cancel := context.WithTimeout(o.Writer.ctx, patience)
+	defer cancel()
+	return o.Flush(ctx)
 }
 
 // Len is the number of records that are not yet durable.

@@ -43,6 +43,16 @@ func (w *Writer) Epoch() uint64 { return w.epoch }
 // Context is done once the writer can commit no more. Its cause is then [ErrFenced] or [ErrLost].
 func (w *Writer) Context() context.Context { return w.ctx }
 
+// Within returns a context that is done when either ctx or the writer's is.
+func (w *Writer) Within(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(w.ctx, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
 // Refusal is why the broker refuses the commit in flight, as when its disk is full, or nil.
 func (w *Writer) Refusal() error {
 	if err := w.refusal.Load(); err != nil {

@@ -25,6 +25,14 @@ func (j *Job) History(yield func(msg.Record) bool) {
 	}
 }
 
+// Restore is Apply for the records of histories, which need not be in order of acceptance.
+func (l *Ledger) Restore(record msg.Record) {
+	last := l.LastSeq
+	l.LastSeq = 0
+	l.Apply(record)
+	l.LastSeq = max(l.LastSeq, last)
+}
+
 // Rebuild returns the jobs whose histories follow one another in records.
 func Rebuild(records []msg.Record) []*Job {
 	var (
@@ -32,11 +40,8 @@ func Rebuild(records []msg.Record) []*Job {
 		jobs []*Job
 	)
 	for _, record := range records {
+		l.Restore(record)
 		r, first := record.(*msg.Job)
-		if first {
-			l.LastSeq = 0 // histories are not in order of acceptance
-		}
-		l.Apply(record)
 		if events := l.Events(); first && r.Seq > 0 {
 			jobs = append(jobs, events[0].Job)
 		}
@@ -70,4 +75,20 @@ func (j *Job) Retry(now job.Time) *msg.Job {
 	}
 	next.Origin.Kept = replay.Outcomes
 	return next
+}
+
+// StoredValues yields the names of the job's payload and outputs that are in the object store.
+func (j *Job) StoredValues(yield func(name string) bool) {
+	if j.Data.Stored && !yield(string(j.Data.Bytes)) {
+		return
+	}
+	outcomes := j.Outcomes
+	if j.Round == nil && j.Origin != nil {
+		outcomes = j.Origin.Kept
+	}
+	for _, o := range outcomes {
+		if o.Output.Stored && !yield(string(o.Output.Bytes)) {
+			return
+		}
+	}
 }

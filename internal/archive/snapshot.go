@@ -1,0 +1,84 @@
+package archive
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/msg"
+)
+
+// Snapshot is an index in a checkpoint, without the jobs that are pending or not yet archived.
+// Those are stored as histories, and reach a restored index through [Index.Observe].
+type Snapshot struct {
+	Completed shelfSnapshot `msgpack:"completed"`
+	Failed    shelfSnapshot `msgpack:"failed"`
+}
+
+type shelfSnapshot struct {
+	First uint64 `msgpack:"first"`
+	// Entries holds entryBytes for each: key, time, flow and state, big-endian.
+	Entries []byte        `msgpack:"entries"`
+	Batches []byte        `msgpack:"batches"`
+	Values  []storedValue `msgpack:"values"`
+}
+
+const entryBytes = 16 + 8 + 4 + 1
+
+// Snapshot returns the archived part of the index, and the ended jobs that it leaves out.
+func (x *Index) Snapshot() (Snapshot, []*ledger.Job) {
+	snapshot := Snapshot{Completed: x.snapshot(&x.completed), Failed: x.snapshot(&x.failed)}
+	return snapshot, slices.Concat(x.completed.held, x.failed.held)
+}
+
+func (x *Index) snapshot(s *shelf) shelfSnapshot {
+	archived := s.entries[:len(s.entries)-len(s.held)]
+	out := shelfSnapshot{First: s.first, Entries: make([]byte, 0, len(archived)*entryBytes)}
+	for _, e := range archived {
+		b := binary.BigEndian.AppendUint64(out.Entries, e.key.Hi)
+		b = binary.BigEndian.AppendUint64(b, e.key.Lo)
+		b = binary.BigEndian.AppendUint64(b, uint64(e.at))
+		b = binary.BigEndian.AppendUint32(b, e.flow)
+		out.Entries = append(b, byte(e.state))
+	}
+	var batches msg.Encoder
+	for _, b := range s.batches {
+		batches.Add(b)
+	}
+	out.Batches = batches.Bytes()
+	for _, v := range s.values {
+		if v.Position < s.firstHeld() {
+			out.Values = append(out.Values, v)
+		}
+	}
+	return out
+}
+
+// Restore fills an empty index from a snapshot.
+func (x *Index) Restore(snapshot Snapshot) error {
+	return errors.Join(x.restore(&x.completed, snapshot.Completed), x.restore(&x.failed, snapshot.Failed))
+}
+
+func (x *Index) restore(s *shelf, from shelfSnapshot) error {
+	s.first, s.values = from.First, from.Values
+	for b := from.Entries; len(b) >= entryBytes; b = b[entryBytes:] {
+		e := entry{
+			key: key{Hi: binary.BigEndian.Uint64(b), Lo: binary.BigEndian.Uint64(b[8:])},
+			at:  job.Time(binary.BigEndian.Uint64(b[16:])), flow: binary.BigEndian.Uint32(b[24:]), state: ledger.State(b[28]),
+		}
+		x.remember(s, e)
+		s.entries = append(s.entries, e)
+	}
+	records, err := new(msg.Decoder).Decode(nil, from.Batches)
+	for _, r := range records {
+		if a, ok := r.(*msg.Archived); ok {
+			s.batches, s.bytes = append(s.batches, a), s.bytes+int64(a.Bytes)
+		}
+	}
+	if len(s.entries) > 0 && (len(s.batches) == 0 || s.batches[0].First > s.first) {
+		return errors.Join(err, errors.New("the index lists jobs that are in no batch"))
+	}
+	return err
+}

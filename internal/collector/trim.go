@@ -1,0 +1,84 @@
+package collector
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/journal"
+)
+
+const (
+	trimEvery = 250 * time.Millisecond
+	// A checkpoint is due when the log has grown by checkpointBytes, and by twice the size of the
+	// last checkpoint, so that their cost stays in proportion however large the backlog.
+	checkpointBytes = 64 << 20
+	// checkpointAge is when one is due however little the log has grown.
+	checkpointAge = 10 * time.Minute
+	// trimDelay lets slow readers pass a checkpoint before the log behind it goes.
+	trimDelay = 5 * time.Second
+	// pressure is the part of the log past which it is trimmed at once, and by any collector.
+	// A standby must help, as one that finds the log full cannot write its claim.
+	pressure = 0.25
+)
+
+// trimmer keeps the log short. A checkpoint holds every pending job, so nothing pins the log: not a
+// starved task, an idle server or a dead node.
+type trimmer struct {
+	*Collector
+	inCharge atomic.Bool
+
+	// checkpoints are those that have not been trimmed to, oldest first.
+	checkpoints []checkpoint
+	last        checkpoint
+	trimmed     journal.Position
+	// measured is the reader's count of bytes when the log's usage was last asked for.
+	measured int64
+	usage    journal.Usage
+}
+
+type checkpoint struct {
+	journal.Position
+	size int64
+	at   time.Time
+}
+
+func (t *trimmer) run(ctx context.Context) {
+	t.last.at, t.measured = time.Now(), -1
+	for journal.Sleep(ctx, trimEvery) {
+		if err := t.tend(ctx); err != nil && ctx.Err() == nil {
+			t.log.Log.Warn().Err(err).Msg("the log could not be trimmed; trying again")
+			journal.Sleep(ctx, trimDelay)
+		}
+	}
+}
+
+func (t *trimmer) tend(ctx context.Context) (err error) {
+	t.replica.Lock()
+	read := t.replica.Bytes()
+	t.replica.Unlock()
+	if read != t.measured {
+		if t.usage, err = t.log.Usage(ctx); err != nil {
+			return err
+		}
+		t.measured = read
+	}
+	grown, pressed := min(read-t.last.Bytes, t.usage.Bytes), t.usage.Over(pressure)
+	due := grown >= max(checkpointBytes, 2*t.last.size) || time.Since(t.last.at) > checkpointAge
+	// Under pressure a checkpoint is still not worth taking for a few bytes.
+	if grown > 0 && t.inCharge.Load() && due || pressed && grown > t.usage.Limit/16 {
+		position, size, err := t.replica.Checkpoint(ctx)
+		if err != nil {
+			return err
+		}
+		t.last = checkpoint{position, size, time.Now()}
+		t.checkpoints = append(t.checkpoints, t.last)
+	}
+	for len(t.checkpoints) > 0 && (pressed || time.Since(t.checkpoints[0].at) > trimDelay) {
+		if err := t.log.Trim(ctx, t.trimmed, t.checkpoints[0].Position); err != nil {
+			return err
+		}
+		t.trimmed, t.checkpoints, t.measured = t.checkpoints[0].Position, t.checkpoints[1:], -1
+	}
+	return nil
+}

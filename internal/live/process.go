@@ -1,0 +1,107 @@
+// Package live runs any set of a pipeline's roles in one process, against a broker.
+package live
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/clock"
+	"github.com/weir/weir/internal/collector"
+	"github.com/weir/weir/internal/journal"
+	"github.com/weir/weir/internal/replica"
+	"github.com/weir/weir/internal/report"
+)
+
+// Process is a set of running roles.
+type Process struct {
+	Config  Config
+	Replica *replica.Replica
+	// Collector is nil unless that is one of the roles.
+	Collector *collector.Collector
+
+	stop context.CancelFunc
+	done chan struct{}
+	// mu guards err, which is the first that a role or the replica met.
+	mu  sync.Mutex
+	err error
+}
+
+// Start returns once each role is working or standing by. ctx limits only the start.
+func Start(ctx context.Context, cfg Config) (*Process, error) {
+	handlers, err := cfg.prepare()
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
+	}
+	p := &Process{Config: cfg, done: make(chan struct{})}
+	if p.Replica, err = cfg.open(ctx); err != nil {
+		return nil, err
+	}
+	stages, err := p.stages(handlers)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
+	}
+
+	running, stop := context.WithCancel(context.Background())
+	p.stop = stop
+	started := make(chan struct{})
+	go p.run(running, stages, started)
+	select {
+	case <-started:
+		return p, nil
+	case <-p.done:
+		if err := p.Wait(); err != nil {
+			return nil, err
+		}
+		return p, nil
+	case <-ctx.Done():
+		return nil, errors.Join(context.Cause(ctx), p.Stop())
+	}
+}
+
+// Done is closed when the process has stopped: it was told to, it failed, or its roles are finished.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Wait waits for the process to stop, and returns what made it fail, if anything did.
+func (p *Process) Wait() error {
+	<-p.done
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.err
+}
+
+// Stop takes no more jobs, lets running tasks finish within the grace period, hands each role over
+// and waits. It may be called more than once.
+func (p *Process) Stop() error {
+	p.stop()
+	return p.Wait()
+}
+
+func (p *Process) fail(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err != nil && p.err == nil {
+		p.err = err
+		p.stop()
+	}
+}
+
+func (cfg *Config) open(ctx context.Context) (*replica.Replica, error) {
+	if err := broker.RequireJetStream(ctx, cfg.Conn); err != nil {
+		return nil, err
+	}
+	log, err := journal.Open(ctx, cfg.Conn, journal.Config{
+		Name: cfg.storage, Limits: cfg.Pipeline.Limits, Keep: cfg.Pipeline.Keep,
+		Replicas: cfg.Replicas, Clock: clock.New(cfg.ClockSkew), Log: cfg.Log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	parts := replica.Config{Index: cfg.Roles.Injector || cfg.Roles.Collector}
+	if cfg.Roles.Collector {
+		parts.Report = &report.Config{Mode: "live", Pipeline: cfg.Pipeline, Flows: cfg.Flows}
+	}
+	return replica.Open(ctx, log, parts)
+}

@@ -1,0 +1,90 @@
+package live
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/internal/report"
+)
+
+// Result is how a run ended.
+type Result struct {
+	Report *report.Report
+	// Pending holds the jobs that had not ended, if the run was interrupted.
+	Pending *ledger.Ledger
+}
+
+// Run injects cfg.Workload into a whole pipeline of its own, waits for every job to end, and leaves
+// nothing stored. With no cfg.Conn it starts a broker on loopback. started, if not nil, gets the
+// process once it runs. If ctx is done first, Run returns the result so far with the context's error.
+func Run(ctx context.Context, cfg Config, started func(*Process)) (*Result, error) {
+	if cfg.Conn != nil {
+		// An outside broker may hold this pipeline as a service, or another run of it.
+		cfg.storage = fmt.Sprintf("%s-run-%.8s", cfg.Pipeline.Name, rand.Text())
+		return run(ctx, cfg, started)
+	}
+	dir, err := os.MkdirTemp("", "weir-run-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	server, err := broker.Start(broker.Config{Dir: dir, Log: cfg.Log})
+	if err != nil {
+		return nil, err
+	}
+	defer server.Close()
+	if cfg.Conn, err = broker.Connect(ctx, broker.Dial{URL: server.URL(), Name: "weir run", Log: cfg.Log}); err != nil {
+		return nil, err
+	}
+	defer cfg.Conn.Close()
+	return run(ctx, cfg, started)
+}
+
+func run(ctx context.Context, cfg Config, started func(*Process)) (*Result, error) {
+	finished := make(chan *report.Report, 1)
+	cfg.Roles, cfg.Finished = AllRoles(cfg.Pipeline), func(r *report.Report) { finished <- r }
+	p, err := Start(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if started != nil {
+		started(p)
+	}
+	result := &Result{}
+	select {
+	case result.Report = <-finished:
+	case <-p.Done():
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if failed := errors.Join(p.Stop(), p.clear()); failed != nil {
+		return nil, failed
+	}
+	if result.Pending = p.Replica.Ledger; result.Report == nil {
+		select {
+		case result.Report = <-finished:
+		default:
+			result.Report = p.Collector.Report()
+		}
+	}
+	return result, err
+}
+
+// clear deletes what a run stored on an outside broker.
+func (p *Process) clear() error {
+	if p.Config.storage == p.Config.Pipeline.Name {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	if err := p.Replica.Log.Delete(ctx); err != nil {
+		return fmt.Errorf("deleting the run's streams, whose names end in %s: %w", p.Config.storage, err)
+	}
+	return nil
+}

@@ -1,0 +1,179 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/msg"
+)
+
+// abandonAfter is how long a handler may take to return once its context is done. After that its
+// worker is freed, and whatever it does is ignored. It is longer than a process gets to exit.
+const abandonAfter = 3 * time.Second
+
+var (
+	errStopped = errors.New("the job was cancelled, or the node is stopping")
+	errTimeout = errors.New("the task's timeout has passed")
+)
+
+// attempt is one call of a handler, and is that call's context. It holds a copy of all that it
+// needs from the engine, since it runs without the lock.
+type attempt struct {
+	context.Context
+	cancel context.CancelCauseFunc
+	node   *Node
+	task   *engine.Task
+
+	round  *ledger.Round
+	spec   *job.Task
+	id     job.Attempt
+	inputs []*msg.Outcome
+	// items gives the list that the task fans out over, if it does.
+	items func() ([]job.Value, error)
+	// gathers is set if the attempt only joins the outputs of the task's instances.
+	gathers   bool
+	instances []*msg.Outcome
+
+	// resumed is closed when the attempt gets a worker again, after it has yielded.
+	resumed chan struct{}
+	// watchdog abandons a handler that ignores its context.
+	watchdog *time.Timer
+	oneInput [1]*msg.Outcome
+}
+
+func (n effects) Start(t *engine.Task) {
+	a := &attempt{node: n.Node, task: t, round: t.Round(), spec: t.Spec(), id: t.Attempt(), gathers: t.Gathers()}
+	a.Context, a.cancel = context.WithCancelCause(context.Background())
+	a.inputs = t.Inputs(a.oneInput[:0])
+	switch fan := t.Fan(); {
+	case a.gathers:
+		a.instances = fan.Outcomes
+	case fan != nil:
+		if fan.Items == nil {
+			fan.Items = n.splitOnce(fan.List)
+		}
+		a.items = fan.Items
+	}
+	if a.spec.Timeout > 0 && !a.gathers {
+		a.abandonIn(n.log.Clock.Real(a.spec.Timeout) + abandonAfter)
+	}
+	n.attempts[t] = a
+	n.starting = append(n.starting, a)
+}
+
+func (n effects) Stop(t *engine.Task) {
+	a := n.attempts[t]
+	a.cancel(errStopped)
+	a.abandonIn(abandonAfter)
+}
+
+func (n effects) Resume(t *engine.Task) { close(n.attempts[t].resumed) }
+
+// abandonIn sets the watchdog. The lock is held.
+func (a *attempt) abandonIn(d time.Duration) {
+	if a.watchdog != nil {
+		a.watchdog.Reset(d)
+		return
+	}
+	a.watchdog = time.AfterFunc(d, func() {
+		a.node.do(func() {
+			if a.end(ending{Result: engine.TimedOut(a.spec)}) {
+				a.node.log.Log.Warn().Str("job", a.round.Job.ID).Str("task", a.spec.Name).
+					Msg("a handler did not return when its context was done, so its worker was freed without it")
+			}
+		})
+	})
+}
+
+// ending is a result or, if postponed is set, the wait before the same attempt is made again.
+type ending struct {
+	engine.Result
+	postponed bool
+	after     time.Duration
+}
+
+// end tells the engine how the attempt ended, unless it has been told. The lock is held.
+func (a *attempt) end(how ending) bool {
+	n := a.node
+	if n.attempts[a.task] != a {
+		return false
+	}
+	delete(n.attempts, a.task)
+	if a.watchdog != nil {
+		a.watchdog.Stop()
+	}
+	a.cancel(nil)
+	if how.postponed {
+		n.engine.Postpone(a.task, how.after, n.now)
+	} else {
+		n.engine.Finish(a.task, how.Result, n.now)
+	}
+	return true
+}
+
+// work runs an attempt, and then each one that its ending lets start.
+func (n *Node) work(a *attempt) {
+	defer func() {
+		if a != nil { // the handler called runtime.Goexit
+			n.do(func() { a.end(failure(errors.New("the handler ended its goroutine"))) })
+		}
+	}()
+	for a != nil {
+		how := a.run()
+		a = n.step(func() { a.end(how) })
+	}
+}
+
+type attemptKey struct{}
+
+// Value lets [Yield] find the attempt from any context that is derived from it.
+func (a *attempt) Value(key any) any {
+	if key == (attemptKey{}) {
+		return a
+	}
+	return a.Context.Value(key)
+}
+
+// Yield lets a preemptive policy give the calling handler's worker to another task, and returns
+// when the handler has it back. It returns the context's error if that is done.
+func Yield(ctx context.Context) error {
+	a, inHandler := ctx.Value(attemptKey{}).(*attempt)
+	if !inHandler {
+		return ctx.Err()
+	}
+	var resumed chan struct{}
+	a.node.do(func() {
+		if a.node.attempts[a.task] == a && a.node.engine.Yield(a.task, a.node.now) {
+			a.resumed = make(chan struct{})
+		}
+		resumed = a.resumed
+	})
+	if resumed != nil {
+		select {
+		case <-resumed:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+// splitOnce returns a function that gives a list's elements. It keeps them once it has succeeded.
+func (n *Node) splitOnce(list *msg.Outcome) func() ([]job.Value, error) {
+	var (
+		mu    sync.Mutex
+		items []job.Value
+	)
+	return func() (_ []job.Value, err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if items == nil {
+			items, err = n.split(list)
+		}
+		return items, err
+	}
+}

@@ -60,37 +60,48 @@ func foldRetries(task *job.Task, j *ledger.Job, r *round, i int) {
 	}
 }
 
-// step says what a task did in a round. A task that has not ended gets what it would have drawn,
-// or no time at all if its job was cancelled. A skipped one gets no step.
+// step says what a task did in a round. One that was skipped gets no step.
 func (t *Trace) step(j *ledger.Job, r *round, i int, task *job.Task) (s job.Step, ok bool) {
 	end := r.end(i)
-	first := job.Attempt{Round: int(r.number), Task: i, Number: 1}
+	if end == nil && (!r.isLast(j) || j.State == ledger.Failed) {
+		return s, false
+	}
 	s = job.Step{Round: int(r.number - firstRound(j)), Task: i, Times: make([]time.Duration, 1)}
 	if task.Each != nil {
 		s.Times = make([]time.Duration, r.instances(j.Graph, i))
 	}
-	switch {
-	case end != nil:
-	case !r.isLast(j), j.State == ledger.Failed:
-		return s, false
-	case j.State != ledger.Cancelled:
-		for first.Instance = range s.Times {
-			s.Times[first.Instance] = j.Takes(first)
-		}
-		first.Instance = 0
-		s.Label, s.Elements = j.Label(first), j.Elements(first)
-		return s, true
-	}
+	ended := make([]bool, len(s.Times))
 	for _, o := range r.outcomes[i] {
+		instance := int(max(o.Instance, 0))
+		if o.Attempt == 0 || instance >= len(s.Times) {
+			continue
+		}
 		// What an earlier run of the job did takes no time in this one.
-		if instance := int(max(o.Instance, 0)); o.Attempt > 0 && o.Seq == j.Seq && instance < len(s.Times) {
+		if ended[instance] = o.Retry == 0; o.Seq == j.Seq {
 			s.Times[instance] = clamp(s.Times[instance] + clamp(o.Work-t.Dispatch))
 		}
 	}
-	if end != nil {
+	switch {
+	case end != nil:
 		finish(&s, j.Graph, task, end)
+	case j.State != ledger.Cancelled:
+		foresee(&s, j, r.number, ended)
 	}
 	return s, true
+}
+
+// foresee adds to a step what its task would have drawn, had it ended.
+func foresee(s *job.Step, j *ledger.Job, round int32, ended []bool) {
+	a := job.Attempt{Round: int(round), Task: s.Task, Number: 1}
+	if label := j.Label(a); j.Graph.Task(s.Task).MayEnd(label) {
+		s.Label = label
+	}
+	s.Elements = max(j.Elements(a), 0)
+	for a.Instance = range s.Times {
+		if !ended[a.Instance] {
+			s.Times[a.Instance] = clamp(s.Times[a.Instance] + j.Takes(a))
+		}
+	}
 }
 
 // finish adds how a task ended to its step.

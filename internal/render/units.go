@@ -44,12 +44,13 @@ func Number(x float64) string {
 
 // Percent writes a share. Only 0 gives 0%, and only 1 gives 100%.
 func Percent(share float64) string {
+	const rounding = 1e-9
 	switch {
 	case share > 0 && share < 0.0001:
 		return "<0.01%"
-	case share > 0.999 && share < 1:
+	case share > 0.999 && share < 1-rounding:
 		return ">99.9%"
-	case share > 1 && share < 1.005:
+	case share > 1+rounding && share < 1.005:
 		return ">100%"
 	case share < 0.01:
 		return Number(math.Round(share*1e4)/100) + "%"

@@ -6,7 +6,6 @@ package ledger
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/weir/weir/pkg/job"
@@ -47,7 +46,10 @@ func (e Event) Outcome() *msg.Outcome { return e.Record.(*msg.Outcome) }
 
 // Ledger holds the jobs that have not ended. The zero Ledger is empty.
 type Ledger struct {
-	jobs   map[uint64]*Job
+	jobs map[uint64]*Job
+	// list holds the same jobs as they came, with nil for those that have ended since it was last
+	// packed. That is their order in memory too, so it is many times quicker to go through than the map.
+	list   []*Job
 	bytes  int64
 	events []Event
 	// LastSeq and LastOrder are the highest that any job has had.
@@ -97,8 +99,15 @@ func (l *Ledger) Bytes() int64 { return l.bytes }
 // Job returns the unfinished job with the given Seq, or nil.
 func (l *Ledger) Job(seq uint64) *Job { return l.jobs[seq] }
 
-// All yields the unfinished jobs in no particular order, which must decide nothing.
-func (l *Ledger) All(yield func(*Job) bool) { maps.Values(l.jobs)(yield) }
+// All yields the unfinished jobs in the order in which the ledger took them in. Jobs may end meanwhile,
+// but none may arrive.
+func (l *Ledger) All(yield func(*Job) bool) {
+	for _, j := range l.list {
+		if j != nil && !yield(j) {
+			return
+		}
+	}
+}
 
 // Sorted lists the unfinished jobs in order of acceptance.
 func (l *Ledger) Sorted() []*Job {
@@ -113,7 +122,11 @@ func (l *Ledger) arrived(r *msg.Job) {
 	if l.jobs == nil {
 		l.jobs = map[uint64]*Job{}
 	}
-	j := &Job{Job: r}
+	if len(l.list) > 2*len(l.jobs)+64 {
+		l.pack()
+	}
+	j := &Job{Job: r, position: int32(len(l.list))}
+	l.list = append(l.list, j)
 	l.jobs[r.Seq], l.LastSeq = j, r.Seq
 	l.bytes += recordBytes(r)
 	l.emit(Arrived, j)
@@ -123,6 +136,13 @@ func (l *Ledger) arrived(r *msg.Job) {
 		l.end(j)
 	case r.Order != 0:
 		l.injected(j, &msg.Inject{Order: r.Order, At: r.Injected})
+	}
+}
+
+func (l *Ledger) pack() {
+	l.list = slices.DeleteFunc(l.list, func(j *Job) bool { return j == nil })
+	for i, j := range l.list {
+		j.position = int32(i)
 	}
 }
 
@@ -186,6 +206,7 @@ func (l *Ledger) answer(j *Job, state State, at job.Time) {
 
 func (l *Ledger) end(j *Job) {
 	delete(l.jobs, j.Seq)
+	l.list[j.position] = nil
 	l.bytes -= recordBytes(j.Job)
 	for _, o := range j.Outcomes {
 		l.bytes -= outcomeBytes(o)

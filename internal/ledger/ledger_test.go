@@ -158,14 +158,22 @@ func TestRetryRunsOnlyWhatIsLeft(t *testing.T) {
 	}
 }
 
-func TestSortedIsInOrderOfAcceptance(t *testing.T) {
-	var l Ledger
+func TestAllListsTheUnfinishedJobsInLittleSpace(t *testing.T) {
+	var (
+		l    Ledger
+		want []*Job
+	)
 	record := newRecord(t, shape("a", ""))
-	for seq := range uint64(100) {
-		l.Apply(&msg.Job{Job: record.Job, Seq: seq + 1})
+	for seq := uint64(1); seq <= 10_000; seq++ {
+		l.Apply(&msg.Job{Job: record.Job, Seq: seq})
+		if seq%100 == 0 {
+			want = append(want, l.Job(seq))
+		}
+		if (seq-1)%100 != 0 {
+			l.Apply(&msg.Cancel{Seq: seq - 1})
+		}
 	}
-	for i, j := range l.Sorted() {
-		equal(t, "the job in its place", j, l.Job(uint64(i+1)))
+	if got := slices.Collect(l.All); !slices.Equal(got, want) || !slices.Equal(l.Sorted(), want) || len(l.list) > 300 {
+		t.Errorf("got %d jobs in a list of %d, want %d in order", len(got), len(l.list), len(want))
 	}
-	equal(t, "the number of jobs", len(l.Sorted()), 100)
 }

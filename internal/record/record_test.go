@@ -61,7 +61,7 @@ func TestAReplayRepeatsTheRun(t *testing.T) {
 	const head, random = "flows:\n  f:\n    target: 50ms\n    arrivals: {type: poisson, mean: 200ms, batch: 4}\n", "{type: exponential, mean: 5ms}"
 	for name, c := range map[string]struct {
 		file string
-		// tolerance is for the mean delay.
+		// tolerance is for the mean delay. Attempts that are replayed as one queue only once.
 		tolerance float64
 	}{
 		"ties, a gate and overhead": {file: "policy: lifo\nbound: {rate: 0.5, burst: 80ms}\noverhead: {dispatch: 1ms, hop: 1ms}\n" + head + `
@@ -74,9 +74,9 @@ func TestAReplayRepeatsTheRun(t *testing.T) {
     tasks:
       think: {server: s, time: RANDOM, outcomes: {more: 4, done: 5, failed: 1}}
       extra: {server: s, time: RANDOM, when: {think: more}}
-      each:  {server: t, time: RANDOM, each: {of: think, max: 3, count: {min: 0, max: 4}}}
+      each:  {server: t, time: RANDOM, each: {of: think, max: 3, count: [0, 4]}}
       join:  {server: t, time: RANDOM, after: [each]}`},
-		"retries": {tolerance: 0.05, file: head + `
+		"retries": {tolerance: 0.1, file: head + `
     tasks:
       a: {server: s, time: RANDOM, retries: 2, backoff: 100ms, outcomes: {ok: 1, failed: 1}}`},
 	} {

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -21,11 +22,11 @@ func (t *Trace) replay(j *ledger.Job) (*job.Graph, []job.Step, error) {
 		for i := range r.outcomes {
 			task := shape.Tasks[i]
 			foldRetries(&task, j, r, i)
-			if step, ok := t.step(j, r, i, &task); ok {
-				script = append(script, step)
-			}
 			if task.Handled && j.Graph.Task(i).Mean() == 0 {
 				task.Expect = t.learn(taskName{j.Flow.Name, task.Name}, r.outcomes[i])
+			}
+			if step, ok := t.step(j, r, i, &task); ok {
+				script = append(script, step)
 			}
 			if was := &shape.Tasks[i]; task.Expect != was.Expect || task.Delay != was.Delay || task.Retries != was.Retries {
 				if !changed {
@@ -85,21 +86,25 @@ func (t *Trace) step(j *ledger.Job, r *round, i int, task *job.Task) (s job.Step
 	case end != nil:
 		finish(&s, j.Graph, task, end)
 	case j.State != ledger.Cancelled:
-		foresee(&s, j, r.number, ended)
+		foresee(&s, j, task, r.number, ended)
 	}
 	return s, true
 }
 
 // foresee adds to a step what its task would have drawn, had it ended.
-func foresee(s *job.Step, j *ledger.Job, round int32, ended []bool) {
+func foresee(s *job.Step, j *ledger.Job, task *job.Task, round int32, ended []bool) {
 	a := job.Attempt{Round: int(round), Task: s.Task, Number: 1}
-	if label := j.Label(a); j.Graph.Task(s.Task).MayEnd(label) {
+	if label := j.Label(a); task.MayEnd(label) {
 		s.Label = label
 	}
 	s.Elements = max(j.Elements(a), 0)
 	for a.Instance = range s.Times {
+		takes := clamp(j.Takes(a))
+		if task.Handled {
+			takes = cmp.Or(takes, task.Expect)
+		}
 		if !ended[a.Instance] {
-			s.Times[a.Instance] = clamp(s.Times[a.Instance] + j.Takes(a))
+			s.Times[a.Instance] = clamp(s.Times[a.Instance] + takes)
 		}
 	}
 }

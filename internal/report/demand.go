@@ -12,20 +12,16 @@ type demand struct {
 	server *server
 	load   float64
 	jobs   float64
-	// variability is that of the gaps between the jobs plus that of their work. At full load the
-	// server's backlog is a random walk, with this variance for each job.
-	variability float64
+	// gaps and work are the variabilities of the gaps between the jobs, and of their work.
+	gaps, work float64
 	// waited is about how long tasks have waited in the queue, in all.
 	waited float64
 }
 
 // demands gives that of each server from about from until to.
 func (r *Recorder) demands(from, to time.Duration) []demand {
-	const (
-		// Until so many jobs have ended, their work counts as exponential.
-		leastEnded       = 20
-		leastVariability = 0.05
-	)
+	// Until so many jobs have ended, their work counts as exponential.
+	const leastEnded = 20
 	start, all := r.Marks.within(from, to), make([]demand, len(r.Servers))
 	for i, s := range r.Servers {
 		load, work := s.Load.since(start.of(s)), 1.0
@@ -34,18 +30,22 @@ func (r *Recorder) demands(from, to time.Duration) []demand {
 		}
 		all[i] = demand{
 			server: s, load: s.share(load.offeredWork(), to-start.At), jobs: float64(load.Gaps.Count),
-			variability: max(load.Gaps.variability()+work, leastVariability),
-			waited:      load.Waited + float64(s.Queue)*float64(to-from)/2,
+			gaps: load.Gaps.variability(), work: work,
+			waited: load.Waited + float64(s.Queue)*float64(to-from)/2,
 		}
 	}
 	return all
 }
 
+// variability is the variance, for each job, of the random walk that a backlog is at full load.
+// It has a floor, because no real system is as regular as it may look.
+func (d demand) variability() float64 { return max(d.gaps+d.work, 0.05) }
+
 // walk is the standard deviation of that random walk at the end of the span, in jobs.
-func (d demand) walk() float64 { return math.Sqrt(d.jobs * d.variability) }
+func (d demand) walk() float64 { return math.Sqrt(d.jobs * d.variability()) }
 
 // loadError is the standard error of the load.
-func (d demand) loadError() float64 { return d.load * math.Sqrt(ratio(d.variability, d.jobs)) }
+func (d demand) loadError() float64 { return d.load * math.Sqrt(ratio(d.variability(), d.jobs)) }
 
 // highestLoad is two standard errors above the load.
 func (d demand) highestLoad() float64 { return d.load + 2*d.loadError() }
@@ -59,7 +59,12 @@ func (d demand) fill() float64 {
 		return d.walk()
 	}
 	load := d.highestLoad()
-	return min(d.walk(), d.variability/2*load*load/(1-load))
+	return min(d.walk(), d.variability()/2*load*load/(1-load))
+}
+
+// running is the tasks that hold a worker now or, if that is more, on average.
+func (d demand) running() float64 {
+	return max(float64(d.server.Running), min(d.highestLoad(), 1)*float64(d.server.Workers))
 }
 
 // busiest is the first of the highest load. There is one wherever a job has arrived.

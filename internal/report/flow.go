@@ -34,6 +34,7 @@ type flow struct {
 	PassedOver passing      `json:"passed_over"`
 	Tasks      []*taskTimes `json:"tasks"`
 
+	index int
 	// definition is the pipeline file's, or nil. Tasks follows its graph.
 	definition *job.Flow
 	// defaultCurve is that of defaultFor, the last target that needed one.

@@ -12,27 +12,21 @@ type pendingJobs struct {
 	oldest, oldestInjected *ledger.Job
 }
 
-// survey sums up the pending jobs of each flow. The order in which it meets them decides nothing.
-func (r *Recorder) survey(l *ledger.Ledger, now job.Time) map[*flow]pendingJobs {
+// survey sums up the pending jobs of each flow, in the order of the flows.
+func (r *Recorder) survey(l *ledger.Ledger, now job.Time) []pendingJobs {
+	byFlow := make([]pendingJobs, len(r.Flows))
 	if l == nil || r.FirstSeq == 0 {
-		return nil
+		return byFlow
 	}
-	var (
-		byFlow     = map[*flow]*pendingJobs{}
-		definition *job.Flow
-		p          *pendingJobs
-	)
 	for j := range l.All {
 		if j.State != ledger.Pending || j.Seq < r.FirstSeq {
 			continue
 		}
-		if j.Flow != definition {
-			f := r.route(j.Flow).flow
-			if byFlow[f] == nil {
-				byFlow[f] = &pendingJobs{}
-			}
-			definition, p = j.Flow, byFlow[f]
+		i := r.route(j.Flow).flow.index
+		for len(byFlow) <= i { // only if the ledger is ahead of the recorder
+			byFlow = append(byFlow, pendingJobs{})
 		}
+		p := &byFlow[i]
 		if now > j.Deadline() {
 			p.overdue++
 		}
@@ -43,15 +37,11 @@ func (r *Recorder) survey(l *ledger.Ledger, now job.Time) map[*flow]pendingJobs 
 			p.oldestInjected = j
 		}
 	}
-	out := make(map[*flow]pendingJobs, len(byFlow))
-	for f, p := range byFlow {
-		out[f] = *p
-	}
-	return out
+	return byFlow
 }
 
 // holdingOldest is the server of the first open task of the oldest job past the gate, or nil.
-func (r *Recorder) holdingOldest(waiting map[*flow]pendingJobs) *server {
+func (r *Recorder) holdingOldest(waiting []pendingJobs) *server {
 	var oldest *ledger.Job
 	for _, p := range waiting {
 		if j := p.oldestInjected; j != nil && (oldest == nil || j.Seq < oldest.Seq) {

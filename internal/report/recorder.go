@@ -67,8 +67,8 @@ func NewRecorder(config Config) *Recorder {
 // configure indexes the state, and adds what the pipeline declares to it.
 func (r *Recorder) configure() {
 	r.flowNames, r.serverNames, r.links, r.routes = map[string]*flow{}, map[string]*server{}, map[link]struct{}{}, routes{}
-	for _, f := range r.Flows {
-		r.flowNames[f.Name] = f
+	for i, f := range r.Flows {
+		r.flowNames[f.Name], f.index = f, i
 	}
 	for i, s := range r.Servers {
 		r.serverNames[s.Name], s.index = s, i

@@ -176,7 +176,7 @@ func (r *Recorder) hasCycle() bool {
 func (r *Recorder) flow(name string) *flow {
 	f, name := lookUp(r.flowNames, name, MaxFlows)
 	if f == nil {
-		f = &flow{Name: name}
+		f = &flow{Name: name, index: len(r.Flows)}
 		r.Flows, r.flowNames[name] = append(r.Flows, f), f
 	}
 	return f

@@ -46,7 +46,7 @@ func (f *flow) notePassedOver(length time.Duration, ended job.Time, target time.
 }
 
 // starved names the flows that are starved at the end of h. Background flows ask to be passed over.
-func (r *Recorder) starved(h *history, end time.Duration, waiting map[*flow]pendingJobs) []string {
+func (r *Recorder) starved(h *history, end time.Duration, waiting []pendingJobs) []string {
 	enough := max(time.Duration(starvedShare*float64(end)), 1)
 	if r.Final == nil {
 		enough = min(enough, minWindow)
@@ -54,7 +54,7 @@ func (r *Recorder) starved(h *history, end time.Duration, waiting map[*flow]pend
 	names := []string{}
 	for _, f := range r.Flows {
 		past := f.PassedOver.Length >= enough && !f.PassedOver.forgotten(h.Origin.Add(end))
-		if !f.Background && (past || r.stillPassedOver(waiting[f].oldestInjected) >= enough) {
+		if !f.Background && (past || r.stillPassedOver(waiting[f.index].oldestInjected) >= enough) {
 			names = append(names, f.Name)
 		}
 	}

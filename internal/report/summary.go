@@ -55,11 +55,11 @@ func (r *Recorder) Report(now job.Time, pending *ledger.Ledger) *Report {
 	return out
 }
 
-func (r *Recorder) reportFlows(out *Report, waiting map[*flow]pendingJobs, now job.Time) {
+func (r *Recorder) reportFlows(out *Report, waiting []pendingJobs, now job.Time) {
 	var flowCosts moments
 	total := 0.0
 	for _, f := range r.Flows {
-		summary := f.report(waiting[f], now)
+		summary := f.report(waiting[f.index], now)
 		out.Flows[f.Name] = summary
 		out.Jobs.add(summary.Jobs)
 		if summary.Completed > 0 {

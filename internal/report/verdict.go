@@ -27,9 +27,8 @@ const (
 	overPast    = 1.5
 	pastWindows = 32
 	// Chance does not climb as steadily as straight, so such a climb need only pass the chance of
-	// Poisson arrivals and exponential times. An adversary's arrivals may look far more variable.
-	straight           = 5
-	poissonVariability = 2
+	// Poisson arrivals. An adversary's arrivals may look far more variable.
+	straight = 5
 	// A server's own load says little before it has had so many jobs.
 	minServerJobs = 50
 )
@@ -106,7 +105,7 @@ func (r *Recorder) grows(w *window, deviations float64) bool {
 	}
 	if w.steadiness() >= straight {
 		for i := range all {
-			all[i].variability = min(all[i].variability, poissonVariability)
+			all[i].gaps = min(all[i].gaps, 1)
 		}
 	}
 	// Any server may be at full load, unseen, by a limit or overhead. The others fill up meanwhile,
@@ -114,7 +113,7 @@ func (r *Recorder) grows(w *window, deviations float64) bool {
 	noisiest := most(all, demand.walk)
 	chance := deviations*noisiest.walk() - noisiest.fill()
 	for _, d := range all {
-		chance += d.fill() + float64(d.server.Running)
+		chance += d.fill() + d.running()
 	}
 	return w.growth > chance
 }

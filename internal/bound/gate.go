@@ -107,10 +107,10 @@ func (g *Gate) Offer(j *msg.Job, now job.Time) *Refusal {
 	if g.release(); ready == job.Never {
 		ready = max(wake, now+1)
 	}
-	if refusal := cmp.Or(g.tooLarge(&j.Job, d), g.full(d.profile)); refusal != nil {
+	faulty := j.Origin != nil && j.Origin.Fault != ""
+	if refusal := cmp.Or(g.tooLarge(&j.Job, d), g.full(d.profile)); refusal != nil && !faulty {
 		return refusal
 	}
-	faulty := j.Origin != nil && j.Origin.Fault != ""
 	atOnce := !held && ready <= now && (len(g.turns) == 0 || rejecting)
 	retryAfter := min(max(ready.Sub(now), time.Millisecond), job.MaxDuration)
 	switch l := g.lanes[j.Flow.Name]; {

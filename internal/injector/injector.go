@@ -128,6 +128,11 @@ func (t *term) work(ctx context.Context, ready func()) error {
 	if err := t.start(ctx); err != nil {
 		return err
 	}
+	if t.Workload == nil {
+		if err := t.startSources(ctx, &background); err != nil {
+			return err
+		}
+	}
 	ready()
 
 	alarm := t.log.Clock.NewAlarm(t.nudge)

@@ -105,13 +105,31 @@ func (t *term) Submit(ctx context.Context, batch []Submission, done func([]Recei
 
 // offer puts a job to the gate, unless its id is known. The lock is held.
 func (t *term) offer(j *msg.Job) Receipt {
-	if _, known := t.replica.Index.Find(j.ID); known || t.unseen[j.ID] {
+	if t.known(j.ID) {
 		return Receipt{ID: j.ID, Known: true}
 	}
 	return Receipt{ID: j.ID, Err: t.accept(j)}
 }
 
+func (t *term) known(id string) bool {
+	_, known := t.replica.Index.Find(id)
+	return known || t.unseen[id]
+}
+
+// accept is admit for a job that counts as rejected if it is refused.
 func (t *term) accept(j *msg.Job) error {
+	err := t.admit(j)
+	if err != nil && !errors.Is(err, ErrNotInCharge) {
+		r := workload.Rejection(&j.Job, t.now)
+		if sum := t.refused[r.Flow]; sum != nil {
+			r.Count, r.Missed = r.Count+sum.Count, r.Missed+sum.Missed
+		}
+		t.refused[r.Flow] = r
+	}
+	return err
+}
+
+func (t *term) admit(j *msg.Job) error {
 	if t.closed || t.writer.Context().Err() != nil {
 		return ErrNotInCharge
 	}
@@ -120,16 +138,11 @@ func (t *term) accept(j *msg.Job) error {
 	if refusal == nil {
 		refusal = t.pump.Offer(j, t.now)
 	}
-	if refusal == nil {
-		t.unseen[j.ID] = true
-		return nil
+	if refusal != nil {
+		return refusal
 	}
-	r := workload.Rejection(&j.Job, t.now)
-	if sum := t.refused[r.Flow]; sum != nil {
-		r.Count, r.Missed = r.Count+sum.Count, r.Missed+sum.Missed
-	}
-	t.refused[r.Flow] = r
-	return refusal
+	t.unseen[j.ID] = true
+	return nil
 }
 
 func (in *Injector) newJob(s *Submission) (*msg.Job, error) {
@@ -155,6 +168,13 @@ func (in *Injector) newJob(s *Submission) (*msg.Job, error) {
 }
 
 func (s *Submission) validate() error {
+	if len(s.Data.Bytes) > journal.InlineBytes {
+		return fmt.Errorf("a payload of %d bytes must be stored before it is submitted", len(s.Data.Bytes))
+	}
+	return s.validateFields()
+}
+
+func (s *Submission) validateFields() error {
 	headers := 0
 	for key, value := range s.Headers {
 		headers += len(key) + len(value)
@@ -170,8 +190,6 @@ func (s *Submission) validate() error {
 		return fmt.Errorf("the target is %v, but must be from 0s to %v", s.Target, job.MaxDuration)
 	case headers > maxHeaderBytes:
 		return fmt.Errorf("the headers are %d bytes long, and the limit is %d", headers, maxHeaderBytes)
-	case len(s.Data.Bytes) > journal.InlineBytes:
-		return fmt.Errorf("a payload of %d bytes must be stored before it is submitted", len(s.Data.Bytes))
 	}
 	return nil
 }

@@ -90,6 +90,9 @@ func (n *Node) Run(ctx context.Context, ready func()) error {
 		group.Go(func() error { return n.own(ctx, name, sync.OnceFunc(ready)) })
 	}
 	group.Go(func() error { return n.tend(ctx) })
+	if n.engine.FeedbackEvery() > 0 {
+		group.Go(func() error { return n.exchangeFeedback(ctx) })
+	}
 	err := group.Wait()
 
 	n.replica.Lock()
@@ -211,6 +214,10 @@ func (n *Node) apply(e ledger.Event) {
 		n.engine.Deliver(e.Outcome(), n.now)
 	case ledger.Ended:
 		n.engine.End(e.Job.Seq)
+	case ledger.Noted:
+		if shares, ok := e.Record.(*msg.Shares); ok {
+			n.engine.SetShares(shares.Server, shares.Weights, n.now)
+		}
 	}
 }
 

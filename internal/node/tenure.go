@@ -99,6 +99,9 @@ func (n *Node) adopt(t *tenure, w *journal.Writer) {
 			lastOwned = n.now
 		}
 		n.bySlot[t.slot], n.byServer[t.server] = t, t
+		if weights := n.replica.Shares[t.server.Name]; weights != nil {
+			n.engine.SetShares(t.server.Name, weights, n.now)
+		}
 		n.engine.Host(t.server, lastOwned)
 		for _, j := range jobs {
 			if j.Round != nil {

@@ -72,7 +72,7 @@ flows:
 			r.offer("large/k large/k")
 			r.finish(msg.Outcome{Seq: 1})
 			for range 50 {
-				r.try(r.job("small"))
+				_ = r.try(r.job("small")) // It may be refused.
 				r.wait(ms)
 			}
 			r.expect("large/k@0s large/k@50ms")

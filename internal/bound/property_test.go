@@ -67,7 +67,7 @@ func TestInjectionsObeyTheBoundAndTheirOrderWhateverHappens(t *testing.T) {
 			case action < 7:
 				j := r.job(rapid.SampledFrom(p.Flows).Draw(t, "flow").Name + rapid.SampledFrom([]string{"", "/k", "/l"}).Draw(t, "key"))
 				j.Seed = rapid.Uint64().Draw(t, "seed")
-				r.try(j)
+				_ = r.try(j) // It may be refused.
 			case action < 9:
 				r.wait(time.Duration(rapid.Int64Range(0, int64(40*ms)).Draw(t, "wait")))
 			case action == 9:
@@ -168,7 +168,7 @@ func TestTheJobWhoseTurnItIsIsNeverDelayedByLaterOnes(t *testing.T) {
 		for seed := range uint64(60) {
 			j := r.job(rapid.SampledFrom(p.Flows).Draw(t, "flow").Name)
 			j.Seed = seed
-			r.try(j)
+			_ = r.try(j) // It may be refused.
 			r.wait(due.Sub(0) / 50)
 		}
 		if r.wait(time.Hour); first.Round.Injected > due+1 {

@@ -2,11 +2,13 @@ package cli
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/internal/experiment"
 	"github.com/weir/weir/internal/trace"
+	"github.com/weir/weir/internal/workload"
 )
 
 // specFlags are the flags that describe an experiment. A command adds the groups that it takes.
@@ -25,6 +27,7 @@ func (f *specFlags) addWorkload(cmd *cobra.Command) {
 	flags.Var(count(&spec.Extent.Jobs), "jobs", "stop after this many jobs have arrived, over all flows")
 	flags.Var(span(&spec.Extent.For), "for", "stop arrivals after this long, in the pipeline's own time")
 	flags.StringArrayVar(&spec.Traces, "trace", nil, "replay this `FILE` or folder, or - for standard input (repeatable)")
+	addAdversary(cmd, &spec.Adversary)
 	flags.Uint64Var(&f.seed, "seed", 1, "the same seed `N` gives the same jobs")
 	flags.Var(factor(&spec.Speed), "speed", "divide all times by X; the report is in the original units")
 	flags.Var(factor(&spec.Changes.Load), "load", "make jobs arrive X times as often")
@@ -33,6 +36,12 @@ func (f *specFlags) addWorkload(cmd *cobra.Command) {
 	flags.Var(count(&spec.Cut.Repeat), "repeat", "play the trace N times")
 	flags.Var(span(&spec.Cut.Every), "every", "start a repeat this often (default: when the last has arrived)")
 	addReaderFlags(cmd, &spec.Read)
+}
+
+func addAdversary(cmd *cobra.Command, to *string) {
+	names := workload.Adversaries()
+	cmd.Flags().StringVar(to, "adversary", "", "attack with this `NAME[:rate=R]`: "+strings.Join(names, ", "))
+	complete(cmd, "adversary", cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp))
 }
 
 // addReaderFlags adds the flags that say how to read a trace.

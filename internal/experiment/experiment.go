@@ -49,6 +49,8 @@ type Spec struct {
 	Traces []string
 	Read   trace.Options
 	Cut    Cut
+	// Adversary, if set, is read by [workload.ParseAdversary]. It gives the Source, and may give the Pipeline.
+	Adversary string
 	// Source makes the jobs if there are no Traces. Nil means the flows' arrivals.
 	Source Source
 	// Extent limits the jobs. Without one a trace plays to its end, and other load is a short run.
@@ -61,6 +63,11 @@ type Spec struct {
 
 // Source makes a workload for a pipeline, as [workload.Generate] does. flows are those of p.Define.
 type Source func(p *pipeline.Pipeline, flows []*job.Flow, extent workload.Extent) (workload.Workload, error)
+
+// NoJobs is the [Source] of an experiment that is only looked at, and so needs no arrivals.
+func NoJobs(*pipeline.Pipeline, []*job.Flow, workload.Extent) (workload.Workload, error) {
+	return nil, nil
+}
 
 // Cut picks a part of a trace, and repeats it. See [workload.Edit].
 type Cut struct {
@@ -91,6 +98,9 @@ type Experiment struct {
 // Prepare reads and checks all input, so that bad input fails before any job runs.
 // The caller must close the experiment.
 func Prepare(ctx context.Context, spec Spec) (*Experiment, error) {
+	if err := spec.useAdversary(); err != nil {
+		return nil, Invalid(err)
+	}
 	if err := spec.validate(); err != nil {
 		return nil, Invalid(err)
 	}

@@ -57,6 +57,8 @@ func (a *app) commands() []*cobra.Command {
 		a.initCommand(),
 		a.simCommand(),
 		a.compareCommand(),
+		a.checkCommand(),
+		a.worstCaseCommand(),
 		a.importCommand(),
 		a.schemaCommand(),
 		a.versionCommand(),

@@ -1,0 +1,113 @@
+package stability
+
+import (
+	"context"
+	"io"
+
+	"github.com/weir/weir/internal/bound"
+	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/internal/report"
+	"github.com/weir/weir/internal/sim"
+	"github.com/weir/weir/internal/workload"
+	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/msg"
+	"github.com/weir/weir/pkg/pipeline"
+)
+
+// Simulated is the worst that a short simulation met. Worse may be possible.
+type Simulated struct {
+	// Arrivals is "greedy" for jobs as early as the bound allows, "flows" or "trace".
+	Arrivals string `json:"arrivals"`
+	Jobs     int    `json:"jobs"`
+	// WorstDelayMS is measured as the bounds are: from injection to the end of the last task.
+	WorstDelayMS float64        `json:"worst_delay_ms"`
+	MaxQueue     int            `json:"max_queue"`
+	Verdict      report.Verdict `json:"verdict"`
+}
+
+// A simulation takes no more jobs once it has so many, or once they may have so many tasks.
+const (
+	simulatedJobs  = 5000
+	simulatedTasks = 40_000
+)
+
+// Simulate sets r.Simulated from a short run of the trace, or else of the greedy adversary if there
+// is a gate, or else of the flows' arrivals. It leaves it nil if there is no load to make.
+func (r *Result) Simulate(ctx context.Context) error {
+	s := r.system
+	p, load, arrivals := s.load()
+	if load == nil {
+		return nil
+	}
+	simulated := &Simulated{Arrivals: arrivals}
+	result, err := sim.Run(ctx, sim.Config{Pipeline: p, Flows: s.Flows, Workload: short{load}, Seed: s.Seed, Observe: simulated.observe})
+	if err != nil {
+		return err
+	}
+	for _, server := range result.Report.Servers {
+		simulated.MaxQueue = max(simulated.MaxQueue, server.MaxQueue)
+	}
+	if simulated.Verdict = result.Report.Stability.Verdict; simulated.Jobs > 0 {
+		r.Simulated = simulated
+	}
+	return nil
+}
+
+func (s *system) load() (p *pipeline.Pipeline, load workload.Workload, arrivals string) {
+	p, arrivals = s.Pipeline, "flows"
+	switch {
+	case s.source == Measured:
+		p = p.Clone()
+		p.Bound = nil
+		fallthrough
+	case s.Trace != nil:
+		return p, s.Trace, "trace"
+	case s.gated():
+		if saturated, err := workload.Saturate(p, 0, 0); err == nil {
+			p, arrivals = saturated, "greedy"
+		}
+	}
+	load, err := workload.Generate(p, s.Flows, workload.Extent{Jobs: simulatedJobs})
+	if err != nil {
+		return nil, nil, "" // No flow has arrivals.
+	}
+	return p, load, arrivals
+}
+
+func (s *Simulated) observe(e ledger.Event) {
+	if e.Kind != ledger.Ended || e.Round == nil || e.Job.Flow.Background {
+		return
+	}
+	s.Jobs++
+	for _, o := range e.Job.Outcomes {
+		s.WorstDelayMS = max(s.WorstDelayMS, float64(o.Finished-e.Round.Injected)/millisecond)
+	}
+}
+
+// short ends a workload early.
+type short struct{ workload.Workload }
+
+func (w short) Open(seed uint64, start job.Time) workload.Feed {
+	return &shortFeed{Feed: w.Workload.Open(seed, start)}
+}
+
+type shortFeed struct {
+	workload.Feed
+	jobs, tasks int
+}
+
+func (f *shortFeed) Next(now job.Time, gate *bound.Gate) (*msg.Job, job.Time, error) {
+	if f.jobs >= simulatedJobs || f.tasks >= simulatedTasks {
+		return nil, job.Never, io.EOF
+	}
+	j, wake, err := f.Feed.Next(now, gate)
+	if j != nil {
+		f.jobs++
+		for round := range roundsOf(&j.Job) {
+			for i := range j.Graph.Len() {
+				f.tasks += max(instancesOf(&j.Job, round, i), 1)
+			}
+		}
+	}
+	return j, wake, err
+}

@@ -1,0 +1,196 @@
+package stability
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/pipeline"
+	"github.com/weir/weir/pkg/policy"
+)
+
+// system is the facts about a pipeline that the proofs need. Background flows count only for the
+// workers that they may hold.
+type system struct {
+	Subject
+	servers []*server
+	byName  map[string]*server
+	network map[job.Link]pipeline.Link
+	topology
+
+	source      Source
+	rate, burst float64
+
+	layers           int
+	tMin, tMax, dMax float64
+	// fans is true if a task has each, and open if a flow's arrivals are limited only by the gate.
+	fans, open bool
+	// drawn is true if a trace left times to chance, and capped if only the gate limits a draw.
+	drawn, capped bool
+
+	// obstacle is the first thing found that no proof covers.
+	obstacle    *obstacle
+	unreachable []Unreachable
+}
+
+type obstacle struct{ reason, fix string }
+
+func (s *system) obstruct(fix, reason string, args ...any) {
+	if s.obstacle == nil {
+		s.obstacle = &obstacle{fmt.Sprintf(reason, args...), fix}
+	}
+}
+
+type server struct {
+	pipeline.Server
+	spec policy.Spec
+	// foreground and background tell which kinds of flow use the server.
+	foreground, background, handlers bool
+	// longest is the most time that one attempt holds a worker, and heaviest the most work of one job.
+	longest, heaviest float64
+	// meanJob is the most that the gate charges at injection for any flow's average job.
+	meanJob float64
+	// endless names a task here whose time has no limit.
+	endless *obstacle
+	// unseen is the most work that a job brings for each unit that the gate charges, and growth the
+	// most that it is charged for each unit charged at injection.
+	unseen, growth float64
+	// The timed arrivals bring, in a unit of time and on average, so much work, so many starts, and
+	// so much of what the gate charges.
+	work, starts, charged float64
+
+	// after lists the servers whose tasks this one's depend on.
+	after []*server
+	depth int
+}
+
+func newSystem(subject Subject) (*system, error) {
+	s := &system{
+		Subject: subject, byName: map[string]*server{}, network: map[job.Link]pipeline.Link{},
+		topology: topology{edges: map[edge]bool{}}, source: NoBound, tMin: unlimited,
+	}
+	specs := map[string]policy.Spec{}
+	for _, declared := range s.Pipeline.AllServers() {
+		if _, known := specs[declared.Policy]; !known {
+			spec, err := policy.Parse(declared.Policy)
+			if err != nil {
+				return nil, err
+			}
+			specs[declared.Policy] = spec.Resolve(s.Flows)
+		}
+		s.byName[declared.Name] = &server{Server: declared, spec: specs[declared.Policy], unseen: 1, growth: 1}
+		s.servers = append(s.servers, s.byName[declared.Name])
+	}
+	for _, l := range s.Pipeline.Links {
+		s.network[job.Link{From: l.From, To: l.To}] = l
+	}
+	return s, s.chooseGate()
+}
+
+// chooseGate settles on the gate that jobs pass, unless the bound is to be found from their arrivals.
+func (s *system) chooseGate() error {
+	switch declared := s.Pipeline.Bound; {
+	case declared == nil && s.Burst > 0 && s.Rate == 0:
+		return errors.New("the pipeline has no bound, so a burst needs a rate")
+	case s.Burst == 0 && (declared == nil || s.Trace != nil && s.Rate > 0):
+		return nil
+	case declared == nil:
+		return s.assumeGate(s.Rate, s.Burst)
+	case s.Rate > 0 || s.Burst > 0:
+		return s.assumeGate(cmp.Or(s.Rate, declared.Rate), cmp.Or(s.Burst, declared.Burst))
+	default:
+		s.source, s.rate, s.burst = Declared, declared.Rate, float64(declared.Burst)
+		return nil
+	}
+}
+
+func (s *system) assumeGate(rate float64, burst time.Duration) error {
+	s.Pipeline = s.Pipeline.Clone()
+	s.Pipeline.Bound = cmp.Or(s.Pipeline.Bound, &pipeline.Bound{})
+	s.Pipeline.Bound.Rate, s.Pipeline.Bound.Burst = rate, burst
+	s.source, s.rate, s.burst = Assumed, rate, float64(burst)
+	return s.Pipeline.Validate()
+}
+
+func (s *system) gated() bool { return s.source == Declared || s.source == Assumed }
+
+// analyse draws the conclusions that need all jobs to have been added.
+func (s *system) analyse() {
+	s.sort(s.servers)
+	for _, server := range s.servers {
+		if server.foreground {
+			s.tMax, s.obstacle = max(s.tMax, server.longest), cmp.Or(s.obstacle, server.endless)
+		}
+	}
+	if s.tMin == unlimited {
+		s.tMin = 0
+		s.obstruct("give a flow tasks, or check a trace", "no flow has tasks, other than in the background")
+	}
+}
+
+func (s *server) workers() float64 { return float64(s.Workers) }
+
+// startCost is the work that stands for one start under the server's limit: the time for which a
+// start can keep all of its workers idle.
+func (s *server) startCost() float64 { return s.workers() * s.startGap() }
+
+func (s *server) startGap() float64 { return share(float64(s.Limit.Per), float64(s.Limit.Count)) }
+
+func (s *server) load() float64 { return snap(max(s.work/s.workers(), s.starts*s.startGap())) }
+
+// snap takes a rate that only rounding keeps from 1 to be 1.
+func snap(rate float64) float64 {
+	if math.Abs(rate-1) < 1e-12 {
+		return 1
+	}
+	return rate
+}
+
+// guard is the age from which the server serves jobs oldest first.
+func (s *server) guard() float64 {
+	switch {
+	case s.spec.Name == "lis":
+		return 0
+	case s.spec.Guard > 0:
+		return float64(s.spec.Guard)
+	}
+	return unlimited
+}
+
+// interrupts reports whether a task that has started may have to wait again.
+func (s *server) interrupts() bool { return s.spec.Preempt > 0 || s.spec.Name == "shares" }
+
+// overtakes reports whether a paused task can lose its worker, again and again, to one that ranks
+// lower: one that began on another worker, and cannot be paused or has used up the limit.
+func (s *server) overtakes() bool {
+	return s.spec.Preempt > 0 && s.Workers > 1 && (s.handlers || s.Limit.Count > 0)
+}
+
+// first is the first server that foreground flows use and that has a property, or nil.
+func (s *system) first(has func(*server) bool) *server {
+	for _, server := range s.servers {
+		if server.foreground && has(server) {
+			return server
+		}
+	}
+	return nil
+}
+
+// most is the greatest value among the servers that foreground flows use, or 0.
+func (s *system) most(value func(*server) float64) (most float64) {
+	for _, server := range s.servers {
+		if server.foreground {
+			most = max(most, value(server))
+		}
+	}
+	return most
+}
+
+// highest is the first server that foreground flows use and that has the greatest value, or nil.
+func (s *system) highest(value func(*server) float64) *server {
+	most := s.most(value)
+	return s.first(func(server *server) bool { return value(server) == most })
+}

@@ -1,0 +1,186 @@
+package stability
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/bound"
+	"github.com/weir/weir/pkg/job"
+)
+
+// maxShapes limits the cache, as each job of a trace may have a graph of its own.
+const maxShapes = 4096
+
+// addTrace takes in the jobs of the trace as they really run, and finds their bound if there is no gate.
+func (s *system) addTrace(ctx context.Context) error {
+	var jobs, first, last float64
+	work := map[*server]float64{}
+	err := s.eachJob(ctx, func(j *job.Job, servers []*server, runs []run) {
+		if last, jobs = float64(j.Arrived), jobs+1; jobs == 1 {
+			first = last
+		}
+		for k, at := range servers {
+			at.add(runs[k].use)
+			at.work, at.starts, at.charged = at.work+runs[k].held, at.starts+runs[k].starts, at.charged+runs[k].first+runs[k].grown
+			work[at] += runs[k].work
+		}
+	})
+	if err != nil {
+		return err
+	}
+	// The last job gets the mean gap too. Jobs that all arrive at once are a burst, and no load.
+	perTime := 0.0
+	if last > first {
+		perTime = (jobs - 1) / jobs / (last - first)
+	}
+	for _, at := range s.servers {
+		at.work, at.starts, at.charged = at.work*perTime, at.starts*perTime, at.charged*perTime
+	}
+	if s.gated() {
+		return nil
+	}
+	if s.source, s.rate = Measured, s.Rate; s.rate == 0 {
+		s.rate = snap(s.most(func(at *server) float64 { return work[at] * perTime / at.workers() }))
+	}
+	return s.measureBurst(ctx)
+}
+
+func (s *system) measureBurst(ctx context.Context) error {
+	workers := make(map[string]int, len(s.servers))
+	for _, at := range s.servers {
+		workers[at.Name] = at.Workers
+	}
+	meter := bound.NewMeter(s.rate, workers)
+	err := s.eachJob(ctx, func(j *job.Job, servers []*server, runs []run) {
+		for k, at := range servers {
+			meter.Add(j.Arrived, at.Name, time.Duration(min(runs[k].work+0.5, 1<<62)))
+		}
+		if j.Flow.ActivePerKey > 0 && j.Key != "" {
+			s.obstruct("declare a bound", "flow %q has per_key, so its jobs are not injected as they arrive", j.Flow.Name)
+		}
+	})
+	burst, _ := meter.Burst()
+	s.burst = float64(burst)
+	return err
+}
+
+// eachJob takes in each job's shape and times, and visits those of the foreground.
+func (s *system) eachJob(ctx context.Context, visit func(*job.Job, []*server, []run)) error {
+	feed, known := s.Trace.Open(s.Seed, 0), map[shape][]*server{}
+	for ctx.Err() == nil {
+		next, _, err := feed.Next(job.Never, nil)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		j := &next.Job
+		g := shape{j.Graph, j.Flow, slices.ContainsFunc(j.Script, func(s job.Step) bool { return s.Label != "" })}
+		if known[g] == nil {
+			if len(known) == maxShapes {
+				clear(known)
+			}
+			if known[g], err = s.addShape(g); err != nil {
+				return err
+			}
+		}
+		runs := s.runs(j, g, known[g])
+		s.checkTarget(g, known[g], j.Target, func(i int) time.Duration { return taken(j, i) })
+		if !j.Flow.Background {
+			visit(j, known[g], runs)
+		}
+	}
+	return ctx.Err()
+}
+
+// run is what one job really does on one server.
+type run struct {
+	use
+	// held is the work without the cost of starts.
+	held, starts float64
+}
+
+// runs counts every task in each round that the job takes. Like the gate, it counts skipped tasks too.
+func (s *system) runs(j *job.Job, g shape, servers []*server) []run {
+	runs := make([]run, len(servers))
+	for round := range roundsOf(j) {
+		for i := range g.Len() {
+			s.drawn = s.drawn || g.Task(i).Time.Kind != job.Constant
+			for instance := range instancesOf(j, round, i) {
+				s.addInstance(j, g, job.Attempt{Round: round, Task: i, Instance: instance, Number: 1}, servers[g.ServerOf(i)], &runs[g.ServerOf(i)])
+			}
+		}
+	}
+	for k := range runs {
+		r := &runs[k]
+		r.work = r.held + r.starts*servers[k].startCost()
+		r.unseen = share(max(r.work-r.first-r.grown, 0), r.first+r.grown)
+	}
+	return runs
+}
+
+func (s *system) addInstance(j *job.Job, g shape, a job.Attempt, at *server, r *run) {
+	if charge := float64(bound.Charge(j, a)); a.Round+a.Instance == 0 {
+		r.first += charge
+	} else {
+		r.grown += charge
+	}
+	for last := lastAttempt(j, a).Number; a.Number <= last; a.Number++ {
+		takes := cut(g.Task(a.Task), float64(j.Takes(a)))
+		s.addAttempt(g, a.Task, at, takes, takes)
+		r.held, r.starts = r.held+takes+float64(s.Pipeline.Overhead.Dispatch), r.starts+1
+	}
+}
+
+func lastAttempt(j *job.Job, a job.Attempt) job.Attempt {
+	for a.Number = 1; a.Number <= j.Graph.Task(a.Task).Retries && ending(j, a) == job.Failed; {
+		a.Number++
+	}
+	return a
+}
+
+// ending is the label of an attempt, which fails if it runs into its timeout.
+func ending(j *job.Job, a job.Attempt) string {
+	if timeout := j.Graph.Task(a.Task).Timeout; timeout > 0 && j.Takes(a) > timeout {
+		return job.Failed
+	}
+	return j.Label(a)
+}
+
+func roundsOf(j *job.Job) int {
+	repeat, rounds := j.Graph.Shape().Repeat, 1
+	for repeat != nil && rounds < repeat.Max {
+		// A task with instances fails if any of them does, so it is taken to.
+		a := lastAttempt(j, job.Attempt{Round: rounds - 1, Task: j.Graph.While()})
+		if j.Graph.Task(a.Task).Each == nil && ending(j, a) != repeat.While.Label {
+			break
+		}
+		rounds++
+	}
+	return rounds
+}
+
+func instancesOf(j *job.Job, round, task int) int {
+	if j.Graph.EachOf(task) < 0 {
+		return 1
+	}
+	most := job.MaxInstances
+	for ; j.Graph.EachOf(task) >= 0; task = j.Graph.EachOf(task) {
+		most = min(most, j.Graph.Task(task).Each.Max)
+	}
+	if n := j.Elements(lastAttempt(j, job.Attempt{Round: round, Task: task})); n <= most {
+		return n
+	}
+	return 0
+}
+
+// taken is the least time that a job's task holds up its dependants in the first round.
+func taken(j *job.Job, i int) time.Duration {
+	if instancesOf(j, 0, i) <= 0 {
+		return 0
+	}
+	return time.Duration(cut(j.Graph.Task(i), float64(j.Takes(job.Attempt{Task: i, Number: 1}))))
+}

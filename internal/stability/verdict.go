@@ -1,0 +1,240 @@
+package stability
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"sort"
+	"strconv"
+	"strings"
+
+	"github.com/weir/weir/internal/render"
+	"github.com/weir/weir/pkg/pipeline"
+)
+
+func (s *system) judge(r *Result) {
+	if o := s.overload(); o != nil {
+		r.Verdict, r.Reason, r.Fix = Overloaded, o.reason, o.fix
+		return
+	}
+	o := cmp.Or(s.unbounded(), s.obstacle)
+	if o == nil {
+		if held := s.proof().hold(); len(held) > 0 {
+			s.promise(r, held)
+			return
+		}
+		o = &obstacle{s.failedPremise(), s.mend()}
+	}
+	r.Verdict, r.Reason, r.Fix = NotGuaranteed, o.reason, o.fix
+}
+
+func (s *system) promise(r *Result, held []bounds) {
+	b, queue := best(held), unlimited
+	for _, h := range held {
+		r.Guarantees = append(r.Guarantees, Guarantee{h.name, h.premises, millis(h.delay), count(h.queue)})
+		queue = min(queue, h.queue)
+	}
+	r.Verdict, r.Reason = Stable, fmt.Sprintf("%s holds: %s", title(b.name), b.premises)
+	r.DelayBoundMS, r.QueueBound, r.Conditions = millis(b.delay), count(queue), s.conditions()
+}
+
+func title(guarantee string) string {
+	if strings.HasPrefix(guarantee, "Theorem") {
+		return guarantee
+	}
+	return "bound " + guarantee
+}
+
+func (s *system) overload() *obstacle {
+	// A trace ends, so at a rate that was asked for it is a burst, however dense.
+	if at := s.highest((*server).load); at != nil && at.load() > 1 && (s.source != Measured || s.Rate == 0 || s.Rate > 1) {
+		return s.overloadOf(at)
+	}
+	if at := s.first(func(*server) bool { return true }); s.gated() && s.rate > 1 && s.open {
+		return &obstacle{fmt.Sprintf("the bound admits %s of what a server such as %q can do", render.Percent(s.rate), at.Name), s.mend()}
+	}
+	return nil
+}
+
+func (s *system) overloadOf(at *server) *obstacle {
+	var causes, fixes []string
+	if load := snap(at.work / at.workers()); load > 1 {
+		causes = append(causes, fmt.Sprintf("%s of the work that its %s can do", render.Percent(load), render.Plural(at.Workers, "worker")))
+		fixes = append(fixes, fmt.Sprintf("%.0f workers", math.Floor(at.work+1e-9)+1))
+	}
+	if load := snap(at.starts * at.startGap()); load > 1 {
+		causes = append(causes, render.Percent(load)+" of the starts that its limit allows")
+		fixes = append(fixes, fmt.Sprintf("a limit above %s/s", number(at.starts*1000*millisecond)))
+	}
+	o := &obstacle{fmt.Sprintf("server %q gets %s", at.Name, strings.Join(causes, " and ")), "give it " + strings.Join(fixes, " and ")}
+	if s.Trace == nil && at.growth > 1 {
+		o.reason += ", with each and repeat at their max"
+	}
+	return o
+}
+
+// unbounded explains why there is no bound, unless an obstacle does.
+func (s *system) unbounded() *obstacle {
+	f := s.irregular()
+	if s.source != NoBound || s.Rate > 0 || f == nil {
+		return nil
+	}
+	how := "takes jobs as they are submitted"
+	if f.Arrivals != nil && f.Arrivals.Process == pipeline.Poisson {
+		how = "has random arrivals"
+	}
+	rate := 0.9
+	if load := s.most(func(at *server) float64 { return at.charged / at.workers() }); load > 0.8 && load < 1 {
+		rate = (1 + load) / 2
+	}
+	burst := max(10*s.most(func(at *server) float64 { return at.meanJob }), millisecond)
+	return &obstacle{
+		fmt.Sprintf("there is no bound, and flow %q %s, which may come in bursts of any size", f.Name, how),
+		fmt.Sprintf("declare one, such as bound: {rate: %s, burst: %.0fms}", number(rate), math.Ceil(burst/millisecond)),
+	}
+}
+
+// failedPremise says why no theorem holds.
+func (s *system) failedPremise() string {
+	p := s.proof()
+	rho := p.rho
+	if s.cycle == nil {
+		rho = p.settledRho
+	}
+	at := s.highest(rho)
+	switch rate := rho(at); {
+	case rate > 1, rate == 1 && s.cycle != nil:
+		return s.rateTooHigh(at, rate)
+	case s.first((*server).overtakes) != nil:
+		return fmt.Sprintf("server %q preempts on several workers and has handlers or a limit, so later jobs can hold up an old one again and again", s.first((*server).overtakes).Name)
+	}
+	at = s.first(func(at *server) bool { return at.guard() == unlimited })
+	if s.cycle == nil {
+		return fmt.Sprintf("at a rate of exactly 1, %s without a guard on server %q needs tasks of more than 0s, and no preemption, shares, limit or each", at.spec.Name, at.Name)
+	}
+	return fmt.Sprintf("the topology has the cycle %s, and server %q runs %s without a guard", s.cycleText(), at.Name, at.spec.Name)
+}
+
+func (s *system) rateTooHigh(at *server, rate float64) string {
+	need := "at most 1"
+	if s.cycle != nil {
+		need = "below 1 on the cycle " + s.cycleText()
+	}
+	var unseen []string
+	if s.gated() && at.unseen > 1 {
+		unseen = append(unseen, "what the gate does not charge (overhead, retries, a limit, a handler's spread)")
+	}
+	if s.gated() && at.growth > 1 && (s.cycle != nil || at.growth == unlimited) {
+		unseen = append(unseen, "each and repeat at their max")
+	}
+	switch with := strings.Join(unseen, " and "); {
+	case rate == unlimited:
+		return fmt.Sprintf("a job may be charged nothing on server %q, so with %s the bound does not limit the work there", at.Name, with)
+	case with != "":
+		return fmt.Sprintf("with %s, the rate on server %q can reach %s, and it must be %s", with, at.Name, number(rate), need)
+	}
+	return fmt.Sprintf("the rate is %s, and it must be %s", number(rate), need)
+}
+
+func (s *system) cycleText() string {
+	return quoted(append(s.cycle[:len(s.cycle):len(s.cycle)], s.cycle[0]), " → ")
+}
+
+// quoted lists the names of servers. It leaves out the middle of a long list.
+func quoted(servers []*server, between string) string {
+	const shown = 5
+	var names []string
+	for i, at := range servers {
+		switch {
+		case i < shown || i == len(servers)-1:
+			names = append(names, strconv.Quote(at.Name))
+		case i == shown:
+			names = append(names, fmt.Sprintf("%d more", len(servers)-shown-1))
+		}
+	}
+	return strings.Join(names, between)
+}
+
+// mend finds the changes of policy and of rate with which a theorem holds.
+func (s *system) mend() string {
+	if at := s.first((*server).overtakes); at != nil && s.most(s.proof().rho) < 1 {
+		return fmt.Sprintf("take preempt from the policy of server %q", at.Name)
+	}
+	var unguarded []*server
+	for _, at := range s.servers {
+		if at.foreground && at.guard() == unlimited {
+			unguarded = append(unguarded, at)
+		}
+	}
+	guard := "use lis, auto or any policy with guard=DURATION on " + quoted(unguarded, ", ")
+	lower := "lower the bound's rate to "
+	if !s.gated() {
+		lower = "add workers, or slow the arrivals, until the rate is "
+	}
+	asIs, guarded := s.proof(), proof{s, s.rate, 0}
+	switch rate, guardedRate := asIs.highestRate(), guarded.highestRate(); {
+	case guardedRate == 0:
+		return "give the tasks there a least time above 0s"
+	case len(guarded.hold()) > 0 && rate > 0:
+		return guard + "; or " + lower + number(rate)
+	case guardedRate > rate:
+		return guard + ", and " + lower + number(guardedRate)
+	default:
+		return lower + number(rate)
+	}
+}
+
+// highestRate is the highest rate of two digits, up to 1, at which a theorem holds, or 0.
+func (p proof) highestRate() float64 {
+	const decades, perDecade = 15, 90
+	rateAt := func(step int) float64 {
+		return float64(100-step%perDecade) / math.Pow10(2+step/perDecade)
+	}
+	step := sort.Search(decades*perDecade, func(step int) bool {
+		p.r = rateAt(step)
+		return len(p.hold()) > 0
+	})
+	if step == decades*perDecade {
+		return 0
+	}
+	return rateAt(step)
+}
+
+func number(x float64) string { return strconv.FormatFloat(x, 'g', 4, 64) }
+
+func (s *system) conditions() []string {
+	var conditions []string
+	for _, c := range [...]struct {
+		applies bool
+		text    string
+	}{
+		{s.gated(), "Delay counts from injection. The wait at the gate is not covered."},
+		{s.source == Assumed, "The pipeline must declare this bound."},
+		{s.source == Periodic, "Jobs must arrive as the flows' arrivals say. Only a declared bound limits submitted ones."},
+		{s.source == Measured, "Jobs must arrive within the bound that was measured, and pass no gate."},
+		{s.drawn, fmt.Sprintf("Times that the trace leaves to its flows were drawn with the seed %d.", s.Seed)},
+		{s.capped, "Tmax rests on the gate, which refuses a job that draws more than the burst."},
+		{s.first(func(at *server) bool { return at.handlers }) != nil, "Handlers must take their declared times, and not ask to be run again later."},
+		{s.first(func(at *server) bool { return at.background }) != nil, "Background flows are not covered. The time for which they hold a worker is counted."},
+		{s.tMin == 0, "A task may take no time, so there is no bound on the number in a queue."},
+		{s.Pipeline.Overhead == pipeline.Overhead{}, "Messages and dispatch are taken to cost no time. Set overhead to count them."},
+	} {
+		if c.applies {
+			conditions = append(conditions, c.text)
+		}
+	}
+	return conditions
+}
+
+func (s *system) warnings() []string {
+	charged := func(at *server) float64 { return at.charged / at.workers() }
+	at := s.highest(charged)
+	if at == nil || s.source == NoBound || s.source == Periodic || charged(at) <= s.rate*(1+1e-9) {
+		return []string{}
+	}
+	effect := "so jobs pile up at the gate, or are refused"
+	if !s.gated() {
+		effect = "so a longer trace would need a larger burst"
+	}
+	return []string{fmt.Sprintf("Jobs arrive for server %q at a rate of %s, which is above the bound's, %s.", at.Name, number(charged(at)), effect)}
+}

@@ -59,45 +59,43 @@ func (s *Sorted[T]) Min() (Key, T) { return s.root.min() }
 // Max returns the greatest item. There must be one.
 func (s *Sorted[T]) Max() (Key, T) { return s.root.max() }
 
-// Above returns the least item whose key is greater than key.
-func (s *Sorted[T]) Above(key Key) (found Key, value T, ok bool) {
-	var next *node[T]
-	n := &s.root
-	for !n.leaf() {
-		i := max(n.above(key), 1)
-		if i < len(n.children) {
-			next = n.children[i]
-		}
-		n = n.children[i-1]
-	}
-	if i := n.above(key); i < len(n.keys) {
-		return n.keys[i], n.values[i], true
-	}
-	if next != nil {
-		found, value = next.min()
-	}
-	return found, value, next != nil
+// Item is an item that a search has found, or the zero Item if it found none.
+type Item[T any] struct {
+	Key   Key
+	Value T
+	Found bool
 }
 
-// AtMost returns the greatest item whose key is not greater than key.
-func (s *Sorted[T]) AtMost(key Key) (found Key, value T, ok bool) {
-	var previous *node[T]
+// Around returns the greatest item whose key is at most key, and the least whose key is greater.
+func (s *Sorted[T]) Around(key Key) (atMost, above Item[T]) {
+	var previous, next *node[T]
 	n := &s.root
 	for !n.leaf() {
 		i := max(n.above(key)-1, 0)
 		if i > 0 {
 			previous = n.children[i-1]
 		}
+		if i+1 < len(n.children) {
+			next = n.children[i+1]
+		}
 		n = n.children[i]
 	}
-	if i := n.above(key) - 1; i >= 0 {
-		return n.keys[i], n.values[i], true
+	i := n.above(key)
+	if atMost.Found = i > 0 || previous != nil; i > 0 {
+		atMost.Key, atMost.Value = n.keys[i-1], n.values[i-1]
+	} else if previous != nil {
+		atMost.Key, atMost.Value = previous.max()
 	}
-	if previous != nil {
-		found, value = previous.max()
+	if above.Found = i < len(n.keys) || next != nil; i < len(n.keys) {
+		above.Key, above.Value = n.keys[i], n.values[i]
+	} else if next != nil {
+		above.Key, above.Value = next.min()
 	}
-	return found, value, previous != nil
+	return atMost, above
 }
+
+// First fills dst with the least items, in order, and returns the part that it filled.
+func (s *Sorted[T]) First(dst []T) []T { return dst[:s.root.first(dst)] }
 
 // insert returns the node's new right sibling, if it was full.
 func (s *Sorted[T]) insert(n *node[T], key Key, value T) (right *node[T]) {
@@ -223,6 +221,14 @@ func (n *node[T]) max() (Key, T) {
 		n = n.children[len(n.children)-1]
 	}
 	return n.keys[len(n.keys)-1], n.values[len(n.keys)-1]
+}
+
+func (n *node[T]) first(dst []T) int {
+	filled := copy(dst, n.values)
+	for i := 0; i < len(n.children) && filled < len(dst); i++ {
+		filled += n.children[i].first(dst[filled:])
+	}
+	return filled
 }
 
 // take moves the entries of from, from position i on, to the node's end.

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"math"
+	"time"
 
 	"github.com/weir/weir/internal/pqueue"
 	"github.com/weir/weir/pkg/job"
@@ -10,20 +11,19 @@ import (
 // lane is a queue of tasks so alike that the best of them can be found without looking at all.
 type lane struct {
 	tasks pqueue.Sorted[*Task]
-	// The rest is the contest's: the lane's position, and its best task when it was last judged.
+	kind
+	// These are the contest's: the lane's position, and its best task when it was last judged.
 	position int
 	slot     pqueue.Slot
 	best     *Task
 	judged   job.Time
-	// kind is what the tasks have in common, if the policy is an [indexed] one.
-	*kind
 }
 
 // contest finds the best task of many lanes whose order changes with time.
 //
 // While they are few it judges all at each decision. A crowd it keeps in a heap by their last
 // standing, and judges again those that change, those that come to the top, and some others in turn.
-// So a decision costs the same for any number, and a standing is at most len/reviews decisions old.
+// So the cost of a decision has a limit, however many they are.
 type contest struct {
 	// judge returns the best task of a lane that has some, and its standing. The least wins.
 	judge func(l *lane, now job.Time) (*Task, pqueue.Key)
@@ -32,13 +32,17 @@ type contest struct {
 	// standings is empty, or has every lane.
 	standings pqueue.Queue[*lane]
 	turn      int
-	now       job.Time
+	// now is the latest time that is known, and decided that of the last decision.
+	now, decided job.Time
 }
 
 const (
 	// fewLanes is the most lanes that are all judged at each decision.
 	fewLanes = 32
-	reviews  = 4
+	// In a crowd, one lane is reviewed for each reviewEvery since the last decision, within limits.
+	// So a server with slow tasks keeps up with the time, and one with quick tasks stays quick.
+	reviewEvery               = 250 * time.Microsecond
+	leastReviews, mostReviews = 4, 64
 )
 
 func (c *contest) add(l *lane, t *Task, rank int64) {
@@ -70,9 +74,9 @@ func (c *contest) remove(t *Task) *lane {
 }
 
 func (c *contest) winner(now job.Time) *Task {
-	c.now = now
-	if len(c.lanes) > fewLanes {
-		return c.ofCrowd()
+	elapsed := now.Sub(c.decided)
+	if c.now, c.decided = now, now; len(c.lanes) > fewLanes {
+		return c.ofCrowd(int(min(max(elapsed/reviewEvery, leastReviews), mostReviews)))
 	}
 	for c.standings.Len() > 0 {
 		c.standings.Pop()
@@ -83,19 +87,18 @@ func (c *contest) winner(now job.Time) *Task {
 	}
 	best, least := c.judge(c.lanes[0], now)
 	for _, l := range c.lanes[1:] {
-		if t, standing := c.judge(l, now); standing.Less(least) {
-			best, least = t, standing
+		if t, key := c.judge(l, now); key.Less(least) {
+			best, least = t, key
 		}
 	}
 	return best
 }
 
-func (c *contest) ofCrowd() *Task {
-	due := reviews
-	if c.standings.Len() == 0 {
-		due = len(c.lanes)
+func (c *contest) ofCrowd(reviews int) *Task {
+	if c.standings.Len() == 0 || reviews > len(c.lanes) {
+		reviews = len(c.lanes)
 	}
-	for range due {
+	for range reviews {
 		c.turn = (c.turn + 1) % len(c.lanes)
 		c.review(c.lanes[c.turn])
 	}
@@ -108,19 +111,19 @@ func (c *contest) ofCrowd() *Task {
 }
 
 func (c *contest) review(l *lane) {
-	best, standing := c.judge(l, c.now)
+	best, key := c.judge(l, c.now)
 	l.best, l.judged = best, c.now
 	c.standings.Remove(&l.slot)
-	c.standings.Push(standing, l, &l.slot)
+	c.standings.Push(key, l, &l.slot)
 }
 
-// standing orders tasks by an index, highest first, from its sign and the logarithm of its size.
-func standing(t *Task, log float64, negative bool) pqueue.Key {
+// standing ranks an index, highest first, from the logarithm of its size and its sign.
+func standing(log float64, negative bool) int64 {
 	const half = 1 << 62
 	if negative {
-		return t.key(half + ordinal(log)>>1)
+		return half + ordinal(log)>>1
 	}
-	return t.key(-half + ordinal(-log)>>1)
+	return -half + ordinal(-log)>>1
 }
 
 // ordinal maps numbers to integers in the same order.

@@ -24,6 +24,8 @@ type indexed struct {
 	ahead func(s *Step, now job.Time) time.Duration
 	// slope gives the slope for a step, from its cost curve and the time ahead.
 	slope func(s *Step, c qos.Curve, ahead time.Duration) slope
+	// smooths is set if the time ahead changes the shape of the slope, and does not just move it.
+	smooths bool
 
 	// exact keeps its lanes when they empty, until another step needs one.
 	exact []*lane
@@ -51,7 +53,7 @@ type basis struct {
 }
 
 // likeness is the same for tasks whose means and targets are within half as much again of each
-// other's, and whose times to come are within a factor of four.
+// other's, and, if that matters, whose times to come are within a factor of four.
 type likeness struct {
 	flow                *job.Flow
 	mean, target, ahead int
@@ -70,10 +72,13 @@ func (p *indexed) Add(t *Task) {
 		return
 	}
 	ahead := p.ahead(t.Step, t.Active)
-	like := likeness{t.Step.Flow, halfOctaves(t.Step.Mean), halfOctaves(target), halfOctaves(ahead) / 4}
+	like := likeness{t.Step.Flow, halfOctaves(t.Step.Mean), halfOctaves(target), 0}
+	if p.smooths {
+		like.ahead = halfOctaves(ahead) / 4
+	}
 	l := p.pools[like]
 	if l == nil {
-		l = &lane{kind: &kind{step: t.Step, target: target, pool: like}}
+		l = &lane{kind: kind{step: t.Step, target: target, pool: like}}
 		p.pools[like] = l
 	}
 	p.add(l, t, int64(t.Arrived.Add(target-l.target).Add(p.ahead(l.step, t.Active)-ahead)))
@@ -102,11 +107,11 @@ func (p *indexed) exactLane(step *Step, target time.Duration) *lane {
 		}
 	}
 	if len(p.exact) < exactLanes {
-		idle = &lane{kind: &kind{}}
+		idle = &lane{}
 		p.exact = append(p.exact, idle)
 	}
 	if idle != nil {
-		*idle.kind = kind{step: step, target: target}
+		idle.kind = kind{step: step, target: target}
 	}
 	return idle
 }
@@ -117,39 +122,46 @@ func halfOctaves(d time.Duration) int {
 	return 2*n + int(d>>max(n-2, 0)&1)
 }
 
-func (p *indexed) best(l *lane, now job.Time) (*Task, pqueue.Key) {
+func (p *indexed) best(l *lane, now job.Time) (best *Task, least pqueue.Key) {
 	if b := (basis{p.epoch, l.step.Mean, p.ahead(l.step, now)}); b != l.basis {
 		l.basis, l.weight = b, p.weight(l.step)
 		l.slope = p.slope(l.step, l.step.Flow.Curve(l.target), b.ahead)
 	}
 	weight := l.weight + p.pressure(l.step, now)
-	var best *Task
-	var least pqueue.Key
-	consider := func(arrived pqueue.Key, t *Task) {
-		s := standing(t, weight+l.slope.at(now.Sub(job.Time(arrived.Rank))), false)
-		if best == nil || s.Less(least) {
-			best, least = t, s
+	// Ranks are times of arrival, so a candidate's index is known without a look at the task.
+	var chosen pqueue.Key
+	var highest float64
+	consider := func(key pqueue.Key, t *Task) bool {
+		log := l.slope.at(float64(int64(now) - key.Rank))
+		better := best == nil || log > highest || log == highest && key.Less(chosen)
+		if better {
+			best, chosen, highest = t, key, log
 		}
+		return better
 	}
 	first, oldest := l.tasks.Min()
 	for _, peak := range l.slope.peaks {
 		// Tasks that arrived by the edge are at the peak or past it.
-		edge := pqueue.Key{Rank: int64(now) - int64(l.slope.age(peak)), Order: math.MaxUint64}
+		edge := endOf(int64(now) - int64(l.slope.age(peak)))
 		if l.tasks.Len() == 1 || edge.Less(first) {
 			consider(first, oldest)
 			break
 		}
-		if key, t, ok := l.tasks.Above(edge); ok {
-			consider(key, t)
+		past, coming := l.tasks.Around(edge)
+		if coming.Found {
+			consider(coming.Key, coming.Value)
 		}
-		consider(l.firstOfLatest(edge))
+		if consider(past.Key, past.Value) && past.Key != first {
+			// Of those that arrived together, the first wins the tie.
+			_, past = l.tasks.Around(endOf(past.Key.Rank - 1))
+			best, chosen = past.Value, past.Key
+		}
 	}
-	return best, least
+	chosen.Rank = standing(weight+highest, false)
+	return best, chosen
 }
 
-// firstOfLatest returns the task that wins the tie among the last to arrive by an edge.
-func (l *lane) firstOfLatest(edge pqueue.Key) (pqueue.Key, *Task) {
-	latest, _, _ := l.tasks.AtMost(edge)
-	key, t, _ := l.tasks.Above(pqueue.Key{Rank: latest.Rank - 1, Order: math.MaxUint64})
-	return key, t
+// endOf comes after all keys of a rank.
+func endOf(rank int64) pqueue.Key {
+	return pqueue.Key{Rank: rank, Order: math.MaxUint64, Tie: math.MaxUint64}
 }

@@ -17,8 +17,10 @@ type lookahead struct {
 	nodes  int
 }
 
-// tableKey names a curve smoothed by two exponentials. All sigmoids share one curve, with no flow.
+// tableKey names a curve smoothed by two exponentials. All sigmoids share one. Points cannot be
+// compared, so their flow stands for them.
 type tableKey struct {
+	curve qos.Curve
 	flow  *job.Flow
 	means [2]float64
 }
@@ -28,6 +30,8 @@ const (
 	randomHops = 8
 	// maxLoad is the highest utilization that a stay is worked out for. It is endless at 1.
 	maxLoad = 0.95
+	// Beyond fineTables, as when each job has times of its own, tables are shared more widely.
+	fineTables = 128
 	// maxNodes limits the size of all the tables of one server, to 4 MiB.
 	maxNodes = 1 << 18
 )
@@ -37,7 +41,7 @@ var unitSigmoid = qos.Sigmoid{Max: 1, Width: time.Millisecond}
 func newLookahead(spec Spec, setting Setting) Policy {
 	p := &lookahead{indexed: newIndexed(spec, setting), tables: map[tableKey]*table{}}
 	p.ahead = func(s *Step, _ job.Time) time.Duration { return s.Remaining }
-	p.slope = p.smoothed
+	p.slope, p.smooths = p.smoothed, true
 	return p.indexed
 }
 
@@ -45,21 +49,25 @@ func (p *lookahead) smoothed(step *Step, c qos.Curve, _ time.Duration) slope {
 	if level(c) {
 		return plainSlope(c, 0)
 	}
-	mean, longest, others := p.timeLeft(step)
-	s, key := slope{shift: mean, unit: float64(time.Millisecond)}, tableKey{flow: step.Flow}
-	if sigmoid, ok := c.(qos.Sigmoid); ok {
-		s.shift -= float64(sigmoid.Midpoint)
-		s.unit, s.offset, s.from = float64(sigmoid.Width), math.Log(sigmoid.Max/qos.Millis(sigmoid.Width)), -horizon
-		c, key.flow = unitSigmoid, nil
+	s, key := slope{unit: float64(time.Millisecond)}, tableKey{curve: c}
+	switch c.(type) {
+	case qos.Sigmoid:
+		s, c = plainSlope(c, 0), unitSigmoid
+		s.from, key.curve = -horizon, c
+	case qos.Points:
+		key = tableKey{flow: step.Flow}
 	}
 	// The means are rounded down, so that tables can be shared. What is left of R counts as fixed.
-	key.means[0] = roundDown(longest/s.unit, 3)
-	if others > longest/8 {
-		key.means[1] = roundDown(others/s.unit, 2)
+	mean, longest, others := p.timeLeft(step)
+	if others < longest/8 {
+		others = 0
 	}
-	s.shift -= (key.means[0] + key.means[1]) * s.unit
-
+	key.means = [2]float64{roundDown(longest/s.unit, 3), roundDown(others/s.unit, 2)}
 	t := p.tables[key]
+	if t == nil && len(p.tables) >= fineTables {
+		key.means = [2]float64{roundDown(key.means[0], 1), roundDown(key.means[1], 0)}
+		t = p.tables[key]
+	}
 	if t == nil {
 		t = newTable(c, s.from, key.means)
 		if p.nodes += len(t.x); p.nodes > maxNodes {
@@ -69,6 +77,7 @@ func (p *lookahead) smoothed(step *Step, c qos.Curve, _ time.Duration) slope {
 		p.tables[key] = t
 	}
 	s.shape, s.peaks = t, t.peaks
+	s.shift += mean - (key.means[0]+key.means[1])*s.unit
 	return s
 }
 

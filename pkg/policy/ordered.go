@@ -6,7 +6,6 @@ import (
 
 	"github.com/weir/weir/internal/pqueue"
 	"github.com/weir/weir/pkg/job"
-	"github.com/weir/weir/pkg/qos"
 )
 
 // ordered is marginal cost that never reorders a flow. It serves the oldest job of the flow whose
@@ -23,8 +22,12 @@ type ordered struct {
 	flows map[string]*lane
 }
 
-// exactPlaces is how many tasks of a queue have a term of their own. The rest share one.
-const exactPlaces = 4
+// The first exactPlaces tasks of a queue have a term of their own, and the rest share one.
+// In a long queue the rest outweigh them, and only the head has its own.
+const (
+	exactPlaces = 4
+	longQueue   = 64
+)
 
 func newOrdered(spec Spec, setting Setting, omega func(*Step, job.Time) time.Duration) Policy {
 	p := &ordered{weights: newWeights(spec, setting), omega: omega, flows: map[string]*lane{}}
@@ -52,35 +55,38 @@ func (p *ordered) Next(now job.Time) *Task {
 		_, head := p.lanes[0].tasks.Min()
 		return head
 	}
+	p.decide()
 	return p.winner(now)
 }
 
 func (p *ordered) head(l *lane, now job.Time) (*Task, pqueue.Key) {
-	key, head := l.tasks.Min()
-	step, n := head.Step, l.tasks.Len()
-	curve, omega, m := step.Flow.Curve(head.target()), p.omega(step, now), step.pace()/float64(time.Millisecond)
-	// at is the argument of q′ for a task that is to wait for so many places.
-	at := func(t *Task, places int) float64 {
-		return qos.Millis(max(now.Sub(t.Arrived), 0)) + qos.Millis(omega) + float64(places)*m
+	n, exact := l.tasks.Len(), exactPlaces
+	if n >= longQueue {
+		exact = 1
 	}
-	sum := logSum{scale: math.Inf(-1)}
-	sum.add(1, curve.LogSlope(at(head, 0)))
-	sum.add(1, curve.LogSlope(at(head, 1)))
-	for j := 2; j <= min(n, exactPlaces+1) && m > 0 && !level(curve); j++ {
-		var t *Task
-		key, t, _ = l.tasks.Above(key)
-		low, high, times := at(t, j-1), at(t, j), 1.0
-		if j > exactPlaces {
+	first := l.tasks.First(make([]*Task, exactPlaces+1)[:exact+1])
+	head := first[0]
+	step, target := head.Step, head.target()
+	if b := (basis{p.epoch, step.Mean, p.omega(step, now)}); b != l.basis || step != l.step || target != l.target {
+		l.kind = kind{step: step, target: target, basis: b, weight: p.weight(step), slope: plainSlope(step.Flow.Curve(target), b.ahead)}
+	}
+	m := step.pace()
+	// after is the age of a task's job once so many places have been served.
+	after := func(t *Task, places int) float64 { return float64(now.Sub(t.Arrived)) + float64(places)*m }
+	sum := logSum{total: 1, scale: l.slope.at(after(head, 0))}
+	sum.add(1, l.slope.at(after(head, 1)))
+	for j := 2; j <= len(first) && m > 0 && l.slope.shape != (flat{}); j++ {
+		low, high, times := after(first[j-1], j-1), after(first[j-1], j), 1.0
+		if j > exact {
 			// Taken to be evenly spread, the rest each add m times the mean rise of g over their span.
 			_, last := l.tasks.Max()
-			low, high = min(low, at(last, n-1)), max(high, at(last, n))
-			times = float64(n-exactPlaces) * m / max(high-low, m)
+			low, high = min(low, after(last, n-1)), max(high, after(last, n))
+			times = float64(n-exact) * m / max(high-low, m)
 		}
-		sum.add(times, curve.LogSlope(high))
-		sum.add(-times, curve.LogSlope(low))
+		sum.add(times, l.slope.at(high))
+		sum.add(-times, l.slope.at(low))
 	}
-	log := p.weight(step) + p.pressure(step, now) + sum.log()
-	return head, standing(head, log, sum.total < 0)
+	return head, head.key(standing(l.weight+p.pressure(step, now)+sum.log(), sum.total < 0))
 }
 
 // logSum is total·e^scale: a sum of terms that are too small or large to be held as they are.

@@ -20,21 +20,23 @@ type slope struct {
 }
 
 var (
-	neverFalls  = []float64{math.Inf(1)}
-	alwaysFalls = []float64{0}
+	neverFalls = []float64{math.Inf(1)}
+	peakAtZero = []float64{0}
 )
 
 // plainSlope is the slope of a curve, some time ahead.
 func plainSlope(c qos.Curve, ahead time.Duration) slope {
 	s := slope{shape: c, shift: float64(ahead), unit: float64(time.Millisecond), peaks: neverFalls}
 	if level(c) {
+		s.shape, s.offset = flat{}, c.LogSlope(1)
 		return s
 	}
 	switch c := c.(type) {
 	case qos.Concave:
-		s.peaks = alwaysFalls
+		s.peaks = peakAtZero
 	case qos.Sigmoid:
-		s.peaks = []float64{qos.Millis(c.Midpoint)}
+		s.shape, s.peaks, s.from = bell{}, peakAtZero, math.Inf(-1)
+		s.shift, s.unit, s.offset = float64(ahead-c.Midpoint), float64(c.Width), math.Log(c.Max/qos.Millis(c.Width))
 	case qos.Points:
 		s.peaks = nil
 		for _, p := range c {
@@ -45,6 +47,21 @@ func plainSlope(c qos.Curve, ahead time.Duration) slope {
 		s.peaks = append(s.peaks, math.Inf(1))
 	}
 	return s
+}
+
+type flat struct{}
+
+func (flat) LogSlope(float64) float64 { return 0 }
+
+// bell is the slope of any sigmoid, x widths past its midpoint.
+type bell struct{}
+
+func (bell) LogSlope(x float64) float64 {
+	const negligible = 37 // e^−37 is lost in rounding
+	if x = math.Abs(x); x > negligible {
+		return -x
+	}
+	return -x - 2*math.Log(1+math.Exp(-x))
 }
 
 // level reports whether a curve has the same slope everywhere.
@@ -62,8 +79,9 @@ func level(c qos.Curve) bool {
 	return false
 }
 
-func (s *slope) at(age time.Duration) float64 {
-	return s.offset + s.shape.LogSlope(max((float64(age)+s.shift)/s.unit, s.from))
+// at takes an age in nanoseconds.
+func (s *slope) at(age float64) float64 {
+	return s.offset + s.shape.LogSlope(max((age+s.shift)/s.unit, s.from))
 }
 
 // age is the age at which the shape is read at x, within a century or so.

@@ -8,7 +8,7 @@ import "slices"
 type Sorted[T any] struct {
 	root node[T]
 	len  int
-	// spare keeps a few emptied nodes, so that a queue of steady length allocates nothing.
+	// spare keeps a few emptied nodes, so that a queue of steady length hardly allocates.
 	spare []*node[T]
 }
 

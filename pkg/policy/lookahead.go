@@ -32,7 +32,7 @@ const (
 	maxLoad = 0.95
 	// Beyond fineTables, as when each job has times of its own, tables are shared more widely.
 	fineTables = 128
-	// maxNodes limits the size of all the tables of one server, to 4 MiB.
+	// maxNodes limits all the tables of one server to 4 MiB, unless the exact lanes need more.
 	maxNodes = 1 << 18
 )
 
@@ -70,7 +70,7 @@ func (p *lookahead) smoothed(step *Step, c qos.Curve, _ time.Duration) slope {
 	}
 	if t == nil {
 		t = newTable(c, s.from, key.means)
-		if p.nodes += len(t.x); p.nodes > maxNodes {
+		if p.nodes += len(t.x); p.nodes > maxNodes && len(p.tables) > exactLanes {
 			clear(p.tables)
 			p.nodes = len(t.x)
 		}

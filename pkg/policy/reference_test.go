@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"reflect"
 	"testing"
 
 	"github.com/weir/weir/internal/trace"
@@ -114,4 +115,52 @@ func TestRecordedBursts(t *testing.T) {
 		}
 	}
 	checkTargets(t, replay(90), replay(95), 1)
+}
+
+func TestEveryPolicyDoesAllTheWork(t *testing.T) {
+	p := must(pipeline.Parse("mixed.yaml", []byte(`
+overhead: {hop: 300us}
+servers:
+  wide: {workers: 3, shares: {fan: 0}}
+  narrow: {}
+  limited: {limit: 200/s}
+flows:
+  fan:
+    target: 80ms
+    arrivals: {type: poisson, mean: 50ms}
+    tasks:
+      split: {server: narrow, time: 0s}
+      part:  {server: wide, time: {type: exponential, mean: 10ms}, each: {of: split, max: 6}}
+      join:  {server: narrow, time: 4ms, after: [part]}
+  loop:
+    cost: {type: points, points: [[20ms, 0], [100ms, 1]]}
+    arrivals: {type: poisson, mean: 40ms}
+    repeat: {while: {think: more}, max: 50}
+    tasks:
+      think: {server: narrow, time: {type: pareto, mean: 8ms, shape: 2}, outcomes: {more: 1, done: 1}}
+      act:   {server: limited, time: 2ms, when: {think: more}}
+  flaky:
+    cost: {type: linear, slope: 0}
+    arrivals: {type: poisson, mean: 60ms, batch: 3}
+    tasks:
+      call:    {server: wide, time: 9ms, retries: 2, backoff: 5ms, outcomes: {ok: 2, failed: 1}}
+      unknown: {server: limited, handler: h, after: [call]}
+  spare:
+    background: true
+    arrivals: {type: poisson, mean: 100ms}
+    tasks: {work: {server: narrow, time: 20ms}}
+`)))
+	want := simulate(t, p, "fifo", generated(1000), 1)
+	for _, spec := range []string{
+		"auto", "auto:preempt=1ms", "deadline:preempt=1ms", "shares", "shares:guard=50ms,preempt=1ms", "lookahead:backpressure=true",
+		"marginal-cost:feedback=measured,preempt=1ms", "marginal-cost:backpressure=true,ordered=true,guard=50ms",
+	} {
+		got := simulate(t, p, spec, generated(1000), 1)
+		if got.Jobs != want.Jobs || got.Tasks.Completed != want.Tasks.Completed || math.Abs(got.Tasks.WorkMS-want.Tasks.WorkMS) > 1e-6 {
+			t.Errorf("%s: %+v and %+v, but under fifo %+v and %+v", spec, got.Jobs, got.Tasks, want.Jobs, want.Tasks)
+		}
+		if again := simulate(t, p, spec, generated(1000), 1); !reflect.DeepEqual(got, again) {
+			t.Errorf("%s: a second run differs", spec)
+		}
+	}
 }

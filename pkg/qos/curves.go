@@ -122,6 +122,11 @@ func (c Points) validate() error {
 	if len(c) < 2 {
 		return errors.New("points needs at least two points")
 	}
+	// Policies look at every point when they decide.
+	const most = 1000
+	if len(c) > most {
+		return fmt.Errorf("there are %d points, and the limit is %d", len(c), most)
+	}
 	for i, p := range c {
 		switch {
 		case p.Delay < 0 || !finite(p.Cost):

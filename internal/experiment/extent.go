@@ -1,7 +1,16 @@
 package experiment
 
 import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/internal/sim"
 	"github.com/weir/weir/internal/workload"
+	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/pkg/pipeline"
 )
 
 // A default simulation has this many jobs, or fewer if they would have more than this many tasks.
@@ -38,4 +47,64 @@ func (e *Experiment) jobsWith(tasks int) int {
 		}
 	}
 	return max(jobs, 1)
+}
+
+// A default live run takes at most shortRun by simulation, and has at most shortTasks.
+const (
+	shortRun   = 7 * time.Second
+	shortTasks = 100_000
+	// shortJobs are the fewest that make a report worth reading.
+	shortJobs = 20
+)
+
+// Shortened returns the experiment as a default live run, unless it has a trace or an extent: as
+// many jobs as end within a few seconds. If that leaves too few, it raises the speed instead,
+// where none was given and no task has a handler.
+func (e *Experiment) Shortened(ctx context.Context, seed uint64) (*Experiment, error) {
+	if e.Trace != nil || e.spec.Extent != (workload.Extent{}) {
+		return e, nil
+	}
+	short, jobs, fewest := *e, e.jobsWith(shortTasks), 1
+	if e.spec.Speed == 0 && !e.anyTask((*pipeline.Task).Handled) {
+		fewest = min(shortJobs, jobs)
+	}
+	if e.anyTask(func(t *pipeline.Task) bool { return t.Handled() && t.Time.Average() == 0 }) {
+		jobs = min(jobs, shortJobs) // No simulation can tell how long they take.
+	}
+	for {
+		short.spec.Extent.Jobs = jobs
+		if err := short.define(); err != nil {
+			return nil, Invalid(err)
+		}
+		takes, err := short.lasts(ctx, seed)
+		excess := takes.Seconds() / shortRun.Seconds()
+		switch {
+		case err != nil || excess <= 1:
+			return &short, err
+		case jobs > fewest:
+			jobs = max(int(0.97*float64(jobs)/excess), fewest)
+		case fewest > 1:
+			short.spec.Speed = math.Ceil(excess)
+			return &short, nil
+		default:
+			return &short, nil
+		}
+	}
+}
+
+// lasts is how long a live run would take, from its start, if it had no overhead.
+func (e *Experiment) lasts(ctx context.Context, seed uint64) (time.Duration, error) {
+	var end job.Time
+	_, err := sim.Run(ctx, sim.Config{Pipeline: e.Pipeline, Flows: e.Flows, Workload: e.Workload, Seed: seed, Observe: func(event ledger.Event) {
+		if event.Kind == ledger.Attempted {
+			end = max(end, event.Outcome().Finished)
+		}
+	}})
+	return time.Duration(float64(end) / e.Speed()), err
+}
+
+func (e *Experiment) anyTask(is func(*pipeline.Task) bool) bool {
+	return slices.ContainsFunc(e.Pipeline.Flows, func(f pipeline.Flow) bool {
+		return slices.ContainsFunc(f.Tasks, func(t pipeline.Task) bool { return is(&t) })
+	})
 }

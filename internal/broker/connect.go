@@ -88,6 +88,13 @@ func (d Dial) try(ctx context.Context, opts []nats.Option) (*nats.Conn, error) {
 	}
 }
 
+// Check reports what is wrong with the settings themselves, without connecting.
+func (d Dial) Check() error {
+	d.URL = cmp.Or(d.URL, nats.DefaultURL)
+	_, err := d.options()
+	return err
+}
+
 func (d Dial) options() ([]nats.Option, error) {
 	if err := checkURLs(d.URL); err != nil {
 		return nil, err

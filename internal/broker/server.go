@@ -106,6 +106,12 @@ func (s *Server) start(opts *server.Options, log zerolog.Logger) (err error) {
 	return nil
 }
 
+// Check reports what is wrong with the settings themselves, without starting a broker.
+func (cfg Config) Check() error {
+	_, err := cfg.options()
+	return err
+}
+
 func (cfg Config) options() (*server.Options, error) {
 	if cfg.Dir == "" {
 		return nil, errors.New("the broker needs a data folder")

@@ -56,10 +56,15 @@ func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		a.initCommand(),
 		a.simCommand(),
+		a.runCommand(),
 		a.compareCommand(),
 		a.checkCommand(),
 		a.worstCaseCommand(),
 		a.importCommand(),
+		a.serveCommand(),
+		a.injectCommand(),
+		a.nodeCommand(),
+		a.collectCommand(),
 		a.schemaCommand(),
 		a.versionCommand(),
 	}

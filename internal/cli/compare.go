@@ -16,6 +16,8 @@ import (
 type compareFlags struct {
 	specFlags
 	require string
+	live    bool
+	on      liveFlags
 }
 
 func (a *app) compareCommand() *cobra.Command {
@@ -40,10 +42,16 @@ another does not. The lowest cost wins among the rest, and ties are named.`,
 	cmd.Flag("policy").Usage = "compare this `POLICY`, or SERVER=POLICY (repeatable; default: all that apply)"
 	cmd.Flag("seeds").Usage = "how many seeds to run (default 10; 5 with --find; 1 if live, or nothing is random)"
 	addRequire(cmd, &f.require)
+	cmd.Flags().BoolVar(&f.live, "live", false, "run each policy as \"weir run\" does, one after another")
+	f.on.add(cmd)
+	cmd.MarkFlagsMutuallyExclusive("live", "find")
 	return cmd
 }
 
 func (a *app) compare(cmd *cobra.Command, args []string, f *compareFlags) error {
+	if cmd.Flags().Changed("nats") && !f.live {
+		return experiment.Invalidf("--nats needs --live")
+	}
 	policies := f.spec.Changes.Policies
 	f.spec.Changes.Policies = nil
 	e, err := a.prepare(cmd, args, f.spec)
@@ -54,6 +62,12 @@ func (a *app) compare(cmd *cobra.Command, args []string, f *compareFlags) error 
 
 	var c *experiment.Comparison
 	batch := experiment.Batch{Seed: f.seed, Seeds: f.seeds}
+	if f.live {
+		if e, err = a.shorten(cmd.Context(), e, f.seed); err != nil {
+			return err
+		}
+		batch.Live = a.liveRunner(cmd, args, &f.on)
+	}
 	if f.find != "" {
 		searching := a.showProgress("searching", "policies")
 		batch.Progress = searching.set

@@ -40,11 +40,16 @@ func (v value[T]) String() string {
 }
 
 // count is a whole number of 1 or more.
-func count(to *int) pflag.Value {
+func count(to *int) pflag.Value { return countUpTo(to, math.MaxInt) }
+
+func countUpTo(to *int, most int) pflag.Value {
 	return value[int]{to, "N", func(text string) (int, error) {
 		n, err := strconv.Atoi(text)
 		if err != nil || n < 1 {
 			return 0, errors.New("it must be a whole number of 1 or more")
+		}
+		if n > most {
+			return 0, fmt.Errorf("the limit is %d", most)
 		}
 		return n, nil
 	}}

@@ -20,8 +20,7 @@ type specFlags struct {
 	seeds int
 }
 
-// addWorkload adds the flags that say which jobs arrive. One that makes jobs in a way of its own
-// sets spec.Source.
+// addWorkload adds the flags that say which jobs arrive.
 func (f *specFlags) addWorkload(cmd *cobra.Command) {
 	flags, spec := cmd.Flags(), &f.spec
 	flags.Var(count(&spec.Extent.Jobs), "jobs", "stop after this many jobs have arrived, over all flows")
@@ -81,8 +80,10 @@ func (f *specFlags) outputs(args []string) *outputs {
 
 // prepare reads the pipeline file, if args name one, and the traces. The caller closes the experiment.
 func (a *app) prepare(cmd *cobra.Command, args []string, spec experiment.Spec) (_ *experiment.Experiment, err error) {
-	if spec.Pipeline, err = loadPipeline(args); err != nil {
-		return nil, err
+	if len(args) > 0 {
+		if spec.Pipeline, err = loadPipeline(args); err != nil {
+			return nil, err
+		}
 	}
 	reading := a.showProgress("reading", "bytes")
 	defer reading.stop()

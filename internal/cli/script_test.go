@@ -14,10 +14,11 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-// TestMain puts the real command on the PATH, as a copy of the test binary.
+// TestMain puts the real command and a stock broker on the PATH, as copies of the test binary.
 func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){
-		"weir": func() { os.Exit(Main(os.Args[1:])) },
+		"weir":        func() { os.Exit(Main(os.Args[1:])) },
+		"nats-server": natsServer,
 	})
 }
 

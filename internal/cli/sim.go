@@ -1,10 +1,6 @@
 package cli
 
-import (
-	"github.com/spf13/cobra"
-
-	"github.com/weir/weir/internal/experiment"
-)
+import "github.com/spf13/cobra"
 
 func (a *app) simCommand() *cobra.Command {
 	var flags trialFlags
@@ -20,9 +16,7 @@ A trace whose jobs have tasks needs no pipeline file.`,
 		Example: `  weir sim convoy.yaml --jobs 4000 --policy fifo
   weir sim shop.yaml --load 2 --workers db=8
   weir sim --trace spans.json --target 300ms --find workers`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.trial(cmd, args, &flags, "simulating", experiment.Simulate)
-		},
+		RunE: func(cmd *cobra.Command, args []string) error { return a.trial(cmd, args, &flags, nil) },
 	}
 	flags.add(cmd)
 	return cmd

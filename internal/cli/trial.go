@@ -29,8 +29,8 @@ func (f *trialFlags) add(cmd *cobra.Command) {
 	addRequire(cmd, &f.require)
 }
 
-// trial runs an experiment once, and prints its report.
-func (a *app) trial(cmd *cobra.Command, args []string, f *trialFlags, work string, runner experiment.Runner) (err error) {
+// trial runs an experiment once, and prints its report. It simulates if on is nil.
+func (a *app) trial(cmd *cobra.Command, args []string, f *trialFlags, on *liveFlags) (err error) {
 	if f.seeds > 0 && f.find == "" {
 		return experiment.Invalidf("--seeds needs --find; for a mean over seeds, use \"weir compare\"")
 	}
@@ -55,6 +55,13 @@ func (a *app) trial(cmd *cobra.Command, args []string, f *trialFlags, work strin
 			return err
 		}
 		e = found.Experiment
+	}
+	work, runner := "simulating", experiment.Runner(experiment.Simulate)
+	if on != nil {
+		if e, err = a.shorten(cmd.Context(), e, f.seed); err != nil {
+			return err
+		}
+		work, runner = "running", a.liveRunner(cmd, args, on)
 	}
 	running := a.showProgress(work, "jobs")
 	run.Progress = running.set

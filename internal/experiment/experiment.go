@@ -12,6 +12,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/weir/weir/internal/live"
 	"github.com/weir/weir/internal/trace"
 	"github.com/weir/weir/internal/workload"
 	"github.com/weir/weir/pkg/job"
@@ -38,7 +39,8 @@ func Invalidf(format string, args ...any) error { return Invalid(fmt.Errorf(form
 
 // IsInvalid reports whether err is a fault in the input: a setting, a pipeline or a trace.
 func IsInvalid(err error) bool {
-	return errors.As(err, new(*InputError)) || errors.As(err, new(*pipeline.Error)) || errors.As(err, new(*trace.Error))
+	return errors.As(err, new(*InputError)) || errors.Is(err, live.ErrConfig) ||
+		errors.As(err, new(*pipeline.Error)) || errors.As(err, new(*trace.Error))
 }
 
 // Spec describes an experiment.
@@ -51,6 +53,8 @@ type Spec struct {
 	Cut    Cut
 	// Adversary, if set, is read by [workload.ParseAdversary]. It gives the Source, and may give the Pipeline.
 	Adversary string
+	// OwnServers refuses a trace's job on a server that Pipeline does not have, rather than add it.
+	OwnServers bool
 	// Source makes the jobs if there are no Traces. Nil means the flows' arrivals.
 	Source Source
 	// Extent limits the jobs. Without one a trace plays to its end, and other load is a short run.
@@ -59,6 +63,11 @@ type Spec struct {
 	// Speed divides all times in a live run. In a simulation it multiplies the overhead, which is
 	// all that it changes in the original units. 0 means 1.
 	Speed float64
+}
+
+// HasWorkload reports whether the spec asks for jobs, rather than leave them to a default.
+func (s *Spec) HasWorkload() bool {
+	return len(s.Traces) > 0 || s.Adversary != "" || s.Source != nil || s.Extent != workload.Extent{}
 }
 
 // Source makes a workload for a pipeline, as [workload.Generate] does. flows are those of p.Define.

@@ -65,7 +65,7 @@ func (e *Experiment) Shortened(ctx context.Context, seed uint64) (*Experiment, e
 		return e, nil
 	}
 	short, jobs, fewest := *e, e.jobsWith(shortTasks), 1
-	if e.spec.Speed == 0 && !e.anyTask((*pipeline.Task).Handled) {
+	if e.spec.Speed == 0 && !e.HasHandlers() {
 		fewest = min(shortJobs, jobs)
 	}
 	if e.anyTask(func(t *pipeline.Task) bool { return t.Handled() && t.Time.Average() == 0 }) {

@@ -20,6 +20,9 @@ type traceTraits struct{ draws, targets, priorities bool }
 // openTrace reads the trace, and gives the pipeline the servers and flows that it adds.
 func (e *Experiment) openTrace(ctx context.Context) error {
 	p := cmp.Or(e.Pipeline, &pipeline.Pipeline{Name: "trace"}).Clone()
+	if e.spec.OwnServers {
+		p.Servers = p.AllServers()
+	}
 	fit, err := newFit(p, e.Pipeline != nil)
 	if err != nil {
 		return Invalid(err)

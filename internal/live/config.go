@@ -79,6 +79,15 @@ type Config struct {
 	storage string
 }
 
+// Check reports an [ErrConfig] before there is a broker to wait for.
+func (cfg Config) Check() error {
+	cfg.Conn = &nats.Conn{} // Handlers keep it, and do not use it until they run.
+	if _, err := cfg.prepare(); err != nil {
+		return fmt.Errorf("%w: %w", ErrConfig, err)
+	}
+	return nil
+}
+
 type handlers = map[node.TaskName]handler.Handler
 
 // prepare checks the roles, and makes the handlers that the process's servers need.

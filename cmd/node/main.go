@@ -1,0 +1,10 @@
+// Command node is the same as "weir node".
+package main
+
+import (
+	"os"
+
+	"github.com/weir/weir/internal/cli"
+)
+
+func main() { os.Exit(cli.Main(append([]string{"node"}, os.Args[1:]...))) }

@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"cmp"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/experiment"
+	"github.com/weir/weir/internal/live"
+)
+
+type serveFlags struct {
+	roleFlags
+	embedded broker.Config
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	var f serveFlags
+	cmd := &cobra.Command{
+		Use:     "serve PIPELINE",
+		GroupID: groupOperate,
+		Short:   "Run a whole pipeline as one durable service",
+		Long: `Run a broker, the injector, every node and the collector in one process, and take submissions.
+A job that was acknowledged survives a restart. On SIGTERM or Ctrl-C, running tasks get the grace
+period to finish, the report is printed, and waiting tasks stay stored for the next start.
+
+It listens on loopback. Any other address needs a token.`,
+		Example: `  weir serve shop.yaml --data /var/lib/weir
+  WEIR_TOKEN=$(cat token) weir serve shop.yaml --listen 0.0.0.0:4222`,
+		RunE: func(cmd *cobra.Command, args []string) error { return a.serve(cmd, args, &f) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.embedded.Dir, "data", "weir-data", "keep the pipeline's state in this `FOLDER`")
+	flags.StringVar(&f.embedded.Listen, "listen", "127.0.0.1:4222", "take NATS clients on this `ADDRESS`")
+	flags.BoolVar(&f.embedded.SyncAlways, "sync", true, "sync each commit; with --sync=false a power cut can lose the last second")
+	f.addGrace(cmd)
+	f.add(cmd)
+	cmd.Flag("nats").Usage = "use the broker at this `URL`, rather than an embedded one"
+	cmd.Flag("token").Usage = "ask every client for this `TOKEN` ($WEIR_TOKEN), or give it to the broker of --nats"
+	for _, embeddedOnly := range []string{"data", "listen", "sync"} {
+		cmd.MarkFlagsMutuallyExclusive("nats", embeddedOnly)
+	}
+	return cmd
+}
+
+func (a *app) serve(cmd *cobra.Command, args []string, f *serveFlags) error {
+	cfg, err := a.roleConfig(args, &f.roleFlags)
+	if err != nil {
+		return err
+	}
+	cfg.Roles = live.AllRoles(cfg.Pipeline)
+	var p *live.Process
+	if f.dial.URL != "" {
+		p, err = a.join(cmd, &f.roleFlags, cfg)
+	} else {
+		p, err = a.serveEmbedded(cmd, f, cfg)
+	}
+	if p == nil || err != nil {
+		return err
+	}
+	return a.printReport(p.Collector.Report(), nil)
+}
+
+// token is what the service asks of its clients. It may be empty.
+func (f *serveFlags) token() string {
+	return cmp.Or(f.dial.Token, os.Getenv("WEIR_TOKEN"), os.Getenv("NATS_TOKEN"))
+}
+
+func (a *app) serveEmbedded(cmd *cobra.Command, f *serveFlags, cfg live.Config) (*live.Process, error) {
+	for _, s := range dialSettings(&f.dial) {
+		if *s.to != "" && s.flag != "token" {
+			return nil, experiment.Invalidf("--%s needs --nats; the embedded broker takes only --token", s.flag)
+		}
+	}
+	f.embedded.Token, f.embedded.Log = f.token(), a.log
+	if err := cmp.Or(f.embedded.Check(), cfg.Check()); err != nil {
+		return nil, experiment.Invalid(err)
+	}
+	server, err := broker.Start(f.embedded)
+	if err != nil {
+		return nil, err
+	}
+	defer server.Close()
+	cfg.Conn, err = broker.Connect(cmd.Context(), broker.Dial{URL: server.URL(), Token: f.embedded.Token, Name: cmd.CommandPath(), Log: a.log})
+	if err != nil {
+		return nil, unlessStopped(cmd.Context(), err)
+	}
+	defer cfg.Conn.Close()
+	return a.play(cmd.Context(), cfg)
+}

@@ -39,6 +39,7 @@ another does not. The lowest cost wins among the rest, and ties are named.`,
 	takesPipeline(cmd, false)
 	f.addWorkload(cmd)
 	f.addWhatIf(cmd)
+	f.addSearch(cmd)
 	cmd.Flag("policy").Usage = "compare this `POLICY`, or SERVER=POLICY (repeatable; default: all that apply)"
 	cmd.Flag("seeds").Usage = "how many seeds to run (default 10; 5 with --find; 1 if live, or nothing is random)"
 	addRequire(cmd, &f.require)

@@ -68,6 +68,11 @@ func (f *specFlags) addWhatIf(cmd *cobra.Command) {
 	flags.StringArrayVar(&changes.Targets, "target", nil, "give all flows this target `DURATION`, or one with FLOW=DURATION")
 	flags.StringArrayVar(&changes.AllowedMisses, "allowed-misses", nil, "allow all flows this `SHARE` of misses, such as 1%, or one with FLOW=SHARE")
 	flags.StringArrayVar(&changes.Overhead, "overhead", nil, "simulate overhead of these `TIMES`, such as hop=200us,dispatch=20us")
+}
+
+// addSearch adds --find and --seeds.
+func (f *specFlags) addSearch(cmd *cobra.Command) {
+	flags := cmd.Flags()
 	flags.StringVar(&f.find, "find", "", "search for the `GOAL` that just meets the targets: workers, workers=SERVER or load")
 	complete(cmd, "find", cobra.FixedCompletions([]string{experiment.FewestWorkers, experiment.HighestLoad}, cobra.ShellCompDirectiveNoFileComp))
 	flags.Var(count(&f.seeds), "seeds", "how many seeds --find must meet the targets on (default 5)")

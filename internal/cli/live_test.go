@@ -137,11 +137,11 @@ func TestAnInterruptedSimulationReportsWhatWasDone(t *testing.T) {
 func TestServeDrainsAndResumes(t *testing.T) {
 	t.Parallel()
 	file, started, release := heldTask(t)
-	// The jobs come from an injector that is gone before the service starts.
 	data := t.TempDir()
 	serve := func(flags ...string) *process {
 		return start(t, append([]string{"WEIR_TOKEN=sesame", "weir", "serve", file, "--data", data, "--listen", "127.0.0.1:0", "--json"}, flags...)...)
 	}
+	// The jobs reach the folder while it serves another pipeline, in a process that is then killed.
 	idle := writePipeline(t, "name: idle\nservers: {s: {}}")
 	host := start(t, "WEIR_TOKEN=sesame", "weir", "serve", idle, "--data", data, "--listen", "127.0.0.1:0")
 	url := host.ready()
@@ -153,6 +153,7 @@ func TestServeDrainsAndResumes(t *testing.T) {
 	host.signal(syscall.SIGKILL).wait()
 
 	first := serve()
+	first.ready()
 	<-started
 	first.signal(syscall.SIGTERM).await("stopping")
 	close(release)

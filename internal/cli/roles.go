@@ -57,6 +57,7 @@ func (a *app) join(cmd *cobra.Command, f *roleFlags, cfg live.Config) (_ *live.P
 // play runs a process until it is finished or fails, or drains it once ctx is done.
 // It returns the stopped process, which is nil if it never started.
 func (a *app) play(ctx context.Context, cfg live.Config) (*live.Process, error) {
+	defer context.AfterFunc(ctx, func() { a.log.Info().Msg("stopping; a second signal ends the process at once") })()
 	p, err := live.Start(ctx, cfg)
 	if err != nil {
 		return nil, unlessStopped(ctx, err)
@@ -65,7 +66,6 @@ func (a *app) play(ctx context.Context, cfg live.Config) (*live.Process, error) 
 	select {
 	case <-p.Done():
 	case <-ctx.Done():
-		a.log.Info().Msg("stopping; a second signal ends the process at once")
 	}
 	return p, p.Stop()
 }

@@ -24,6 +24,7 @@ func (f *trialFlags) add(cmd *cobra.Command) {
 	takesPipeline(cmd, false)
 	f.addWorkload(cmd)
 	f.addWhatIf(cmd)
+	f.addSearch(cmd)
 	cmd.Flags().StringVar(&f.tasks, "tasks", "", "write a CSV with a row for each task to this `FILE`")
 	cmd.Flags().StringVar(&f.record, "record", "", "write a trace that replays the run to this `FILE`")
 	addRequire(cmd, &f.require)

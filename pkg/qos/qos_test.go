@@ -139,7 +139,7 @@ func TestValidateSaysWhatIsWrong(t *testing.T) {
 		"max is -1":                  qos.Sigmoid{Width: 1, Max: -1},
 		"points needs at least":      points[:1],
 		"point 1 needs":              qos.Points{{Delay: -1}, {}},
-		"the limit is 1000":          make(qos.Points, 1001),
+		"there are 1001 points":      make(qos.Points, 1001),
 		"point 2 is at 0s":           qos.Points{{}, {}},
 		"the cost falls from 1":      qos.Points{{Cost: 1}, {Delay: 1}},
 		"the slope up to point 2":    qos.Points{{}, {Delay: 1, Cost: 1e308}},

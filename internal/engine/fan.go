@@ -17,10 +17,10 @@ type Fan struct {
 	// Items is for the Runner, which keeps the split list here for all instances.
 	Items func() ([]job.Value, error)
 
-	tasks  []*Task
-	open   int
-	by     job.Edge
-	active job.Time
+	tasks    []*Task
+	open     int
+	by       job.Edge
+	feasible job.Time
 }
 
 // Fan is the fan that the task is an instance of, or gathers, or nil.
@@ -30,23 +30,25 @@ func (t *Task) Fan() *Fan { return t.round.tasks[t.Step.Position].fan }
 // rather than call its handler. That takes no worker.
 func (t *Task) Gathers() bool { return t.attempt == 0 }
 
-func (e *Engine) fanOut(r *round, by job.Edge, active job.Time, past []*msg.Outcome) {
-	each := r.Job.Graph.Task(by.Task).Each
+// fanOut makes the instances. The activation delay is theirs, so a task with none ends at once.
+func (e *Engine) fanOut(r *round, by job.Edge, feasible job.Time, past []*msg.Outcome) {
+	spec := r.Job.Graph.Task(by.Task)
+	each := spec.Each
 	list := r.tasks[r.Job.Graph.EachOf(by.Task)].outcome
-	fan := &Fan{List: list, by: by, active: active}
+	fan := &Fan{List: list, by: by, feasible: feasible}
 	n := int(list.Elements)
 	switch {
 	case n < 0 || list.Failed():
-		e.concludeFan(r, fan, active, fmt.Sprintf("each: the output of %q is not a list", each.Of))
+		e.concludeFan(r, fan, feasible, fmt.Sprintf("each: the output of %q is not a list", each.Of))
 		return
 	case n > each.Max:
-		e.concludeFan(r, fan, active, fmt.Sprintf("each: the output of %q has %d elements, and max is %d", each.Of, n, each.Max))
+		e.concludeFan(r, fan, feasible, fmt.Sprintf("each: the output of %q has %d elements, and max is %d", each.Of, n, each.Max))
 		return
 	}
 	fan.Outcomes, fan.tasks = make([]*msg.Outcome, n), make([]*Task, n)
 	r.tasks[by.Task].fan = fan
 
-	last, ended := make(map[int32]*msg.Outcome, len(past)), active
+	last, ended := make(map[int32]*msg.Outcome, len(past)), feasible
 	for _, o := range past {
 		last[o.Instance], ended = o, max(ended, o.Finished)
 	}
@@ -56,7 +58,7 @@ func (e *Engine) fanOut(r *round, by job.Edge, active job.Time, past []*msg.Outc
 			fan.Outcomes[i] = o
 			continue
 		}
-		t := e.newTask(r, by, i, active)
+		t := e.newTask(r, by, i, feasible.Add(spec.Delay))
 		if o != nil {
 			t.follow(o)
 		}
@@ -88,7 +90,7 @@ func (e *Engine) gather(r *round, fan *Fan, now job.Time) {
 		e.concludeFan(r, fan, now, "")
 		return
 	}
-	t := e.newTask(r, fan.by, msg.Whole, min(fan.active, now))
+	t := e.newTask(r, fan.by, msg.Whole, fan.feasible)
 	t.attempt, t.state, t.started = 0, gathering, t.Active
 	r.tasks[fan.by.Task].task = t
 	e.Runner.Start(t)
@@ -98,7 +100,7 @@ func (e *Engine) gather(r *round, fan *Fan, now job.Time) {
 func (e *Engine) concludeFan(r *round, fan *Fan, now job.Time, failure string) {
 	o := &msg.Outcome{
 		Seq: r.Job.Seq, Round: r.Number, Task: int32(fan.by.Task), Instance: msg.Whole, Set: int32(fan.by.Set),
-		Elements: int32(len(fan.Outcomes)), Active: fan.active, Started: fan.active, Finished: now,
+		Elements: int32(len(fan.Outcomes)), Active: fan.feasible, Started: fan.feasible, Finished: now,
 	}
 	if failure != "" {
 		o.Label, o.Error, o.Elements = job.Failed, failure, 0

@@ -175,13 +175,12 @@ func (s *step) takes(only *Server) bool {
 // release acts on a task that became feasible through an edge's set at the given time.
 func (e *Engine) release(r *round, by job.Edge, feasible job.Time, past history) {
 	state, spec := &r.tasks[by.Task], r.Job.Graph.Task(by.Task)
-	active := feasible.Add(spec.Delay)
 	switch {
 	case state.outcome != nil:
 	case spec.Each != nil:
-		e.fanOut(r, by, active, past[int32(by.Task)])
+		e.fanOut(r, by, feasible, past[int32(by.Task)])
 	default:
-		state.task = e.newTask(r, by, msg.Whole, active)
+		state.task = e.newTask(r, by, msg.Whole, feasible.Add(spec.Delay))
 		for _, o := range past[int32(by.Task)] {
 			state.task.follow(o)
 		}

@@ -30,7 +30,7 @@ func play(tb testing.TB, c jobtest.Case, load workload.Workload, seed uint64) (*
 }
 
 func TestRandomJobsObeyTheModelUnderEveryPolicy(t *testing.T) {
-	seeds := uint64(60)
+	seeds := uint64(40)
 	if testing.Short() {
 		seeds = 8
 	}

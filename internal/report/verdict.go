@@ -131,11 +131,14 @@ func (r *Recorder) hasRoom(whole *window) bool {
 // flat reports whether the backlog moves far less than it would if nothing held it. That shows
 // that load which is at capacity, as under a rate of 1, is also within it.
 func (r *Recorder) flat(whole *window) bool {
+	// A random walk stays within this many standard deviations only 2% of the time.
+	const narrow = 0.55
 	late := r.demands(whole.to/2, whole.to)
 	over := func(d demand) bool {
 		return d.tight() && (d.jobs < minServerJobs || d.load > 1+2/d.jobs+d.loadError()/4)
 	}
-	return whole.swing() <= 2+0.4*most(late, demand.walk).walk() && !slices.ContainsFunc(late, over)
+	reach := func(all []demand) float64 { return 2 + narrow*most(all, demand.walk).walk() }
+	return !slices.ContainsFunc(late, over) && (whole.swing() <= reach(late) || whole.peak(0, parts) <= reach(r.demands(0, whole.to)))
 }
 
 // shortest is the span of the shortest window. A run that is over is judged on half of it or more.

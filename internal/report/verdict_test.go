@@ -106,6 +106,9 @@ func (k kind) allows(got, truth report.Verdict, jobs int) bool {
 }
 
 func TestTheRingGrowsUnderFIFOOnly(t *testing.T) {
+	if testing.Short() {
+		t.Skip("simulates a long run")
+	}
 	for policy, want := range map[string]report.Verdict{"fifo": report.Growing, "lis": report.Bounded} {
 		if got := simulate(t, ring(t, policy, 16)).Stability; got.Verdict != want {
 			t.Errorf("under %s: %s: %s", policy, got.Verdict, got.Reason)
@@ -136,6 +139,9 @@ func TestGrowthIsExplained(t *testing.T) {
 }
 
 func TestAServiceIsJudgedByHowItDoesNow(t *testing.T) {
+	if testing.Short() {
+		t.Skip("simulates a long run")
+	}
 	const jobs, looks = 20_000, 40
 	for name, c := range map[string]struct {
 		system
@@ -176,5 +182,18 @@ func TestArrivalsAreComparedWithTheBound(t *testing.T) {
 	want := report.BoundUse{Rate: 0.8, BurstMS: 300, OfferedRate: 0.505, Server: "s", NeededBurstMS: 1000}
 	if *got.Stability.Bound != want || len(got.Warnings) > 0 {
 		t.Errorf("got %+v, want %+v; the warnings are %q", got.Stability.Bound, want, got.Warnings)
+	}
+}
+
+func TestWhatOnlyLooksLikeGrowth(t *testing.T) {
+	for name, s := range map[string]system{
+		"workers that fill up": queue(poisson(475), exponential).with("servers: {s: {workers: 500}}"),
+		"one huge task":        flows(flow("f", poisson(0.5), "s "+constant), flow("huge", "{type: periodic, every: 1h}", "s 300s, delay: 200s")),
+	} {
+		for seed := range uint64(10) {
+			if got := s.run(t, 2000, seed).Stability; got.Verdict == report.Growing {
+				t.Errorf("%s, seed %d: %s", name, seed, got.Reason)
+			}
+		}
 	}
 }

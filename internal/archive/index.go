@@ -52,6 +52,7 @@ type shelf struct {
 }
 
 type entry struct {
+	// key is zero if the id has come to stand for another job.
 	key key
 	at  job.Time
 	// flow is a hash, so a search by flow must check the jobs that it finds.
@@ -89,7 +90,7 @@ func flowHash(name string) uint32 { return uint32(xxh3.HashString(name)) }
 func (x *Index) Observe(e ledger.Event) {
 	switch e.Kind {
 	case ledger.Arrived:
-		x.refs[xxh3.HashString128(e.Job.ID)] = ref(e.Job.Seq)
+		x.arrive(e.Job)
 	case ledger.Ended:
 		x.shelve(e.Job)
 	case ledger.Noted:
@@ -99,10 +100,22 @@ func (x *Index) Observe(e ledger.Event) {
 	}
 }
 
+// arrive points an id at a pending job. An earlier run of it stays on its shelf, but loses its key.
+func (x *Index) arrive(j *ledger.Job) {
+	k := xxh3.HashString128(j.ID)
+	if r := x.refs[k]; r&^refNumber != 0 {
+		s := x.shelf(r&onFailed != 0)
+		s.entries[uint64(r&refNumber)-s.first].key = key{}
+	}
+	x.refs[k] = ref(j.Seq)
+}
+
 func (x *Index) shelve(j *ledger.Job) {
 	s, k := x.shelf(j.State != ledger.Completed), xxh3.HashString128(j.ID)
-	e := entry{key: k, at: j.AnsweredAt, flow: flowHash(j.Flow.Name), state: j.State}
-	x.remember(s, e)
+	e := entry{at: j.AnsweredAt, flow: flowHash(j.Flow.Name), state: j.State}
+	if x.refs[k] == ref(j.Seq) { // a trace may give two jobs one id, which then stands for the later
+		e.key, x.refs[k] = k, s.tag|ref(s.end())
+	}
 	for name := range j.StoredValues {
 		s.values = append(s.values, storedValue{s.end(), name})
 	}
@@ -113,21 +126,13 @@ func (x *Index) shelve(j *ledger.Job) {
 	}
 }
 
-// remember points an id at the entry that is about to be added to a shelf. A restored index meets
-// the runs of a retried job in any order, so it must not point at an earlier one than it did.
-func (x *Index) remember(s *shelf, e entry) {
-	if r := x.refs[e.key]; r&^refNumber != 0 {
-		if other := x.shelf(r&onFailed != 0); other != s && other.entries[uint64(r&refNumber)-other.first].at > e.at {
-			return
-		}
-	}
-	x.refs[e.key] = s.tag | ref(s.end())
-}
-
 func (x *Index) archived(a *msg.Archived) {
 	s, end := x.shelf(a.Failed), a.First+uint64(a.Count)
-	if a.First > s.firstHeld() || end <= s.firstHeld() || end > s.end() {
-		return // another process keeps less than this one, or more
+	if end <= s.firstHeld() || end > s.end() {
+		return // this process has forgotten them already
+	}
+	for a.First > s.firstHeld() {
+		x.evict(s) // the collector forgot these before it could archive them
 	}
 	n := end - s.firstHeld()
 	clear(s.held[:n])
@@ -148,9 +153,7 @@ func (x *Index) Expire(now job.Time) {
 
 // evict forgets the oldest job on a shelf.
 func (x *Index) evict(s *shelf) {
-	if k := s.entries[0].key; x.refs[k] == s.tag|ref(s.first) {
-		delete(x.refs, k)
-	}
+	delete(x.refs, s.entries[0].key)
 	if len(s.held) == len(s.entries) {
 		s.held[0], s.held = nil, s.held[1:]
 	}
@@ -206,7 +209,7 @@ func (x *Index) Latest(states []ledger.State, flow string, before job.Time, limi
 	for _, s := range [...]*shelf{&x.completed, &x.failed} {
 		for i, n := len(s.entries)-1, 0; i >= 0 && n < limit; i-- {
 			e, position := &s.entries[i], s.first+uint64(i)
-			if e.at < before && (flow == "" || e.flow == hash) && slices.Contains(states, e.state) && x.refs[e.key] == s.tag|ref(position) {
+			if e.at < before && (flow == "" || e.flow == hash) && slices.Contains(states, e.state) && e.key != (key{}) {
 				all, n = append(all, found{s.place(position), e.at}), n+1
 			}
 		}

@@ -11,7 +11,7 @@ import (
 )
 
 // Snapshot is an index in a checkpoint, without the jobs that are pending or not yet archived.
-// Those are stored as histories, and reach a restored index through [Index.Observe].
+// Those are stored beside it, as histories.
 type Snapshot struct {
 	Completed shelfSnapshot `msgpack:"completed"`
 	Failed    shelfSnapshot `msgpack:"failed"`
@@ -23,20 +23,21 @@ type shelfSnapshot struct {
 	Entries []byte        `msgpack:"entries"`
 	Batches []byte        `msgpack:"batches"`
 	Values  []storedValue `msgpack:"values"`
+	// Held is how many of the entries, at their end, are not archived.
+	Held int `msgpack:"held"`
 }
 
 const entryBytes = 16 + 8 + 4 + 1
 
-// Snapshot returns the archived part of the index, and the ended jobs that it leaves out.
+// Snapshot returns a copy of the index, and the ended jobs that it leaves out.
 func (x *Index) Snapshot() (Snapshot, []*ledger.Job) {
-	snapshot := Snapshot{Completed: x.snapshot(&x.completed), Failed: x.snapshot(&x.failed)}
+	snapshot := Snapshot{Completed: x.completed.snapshot(), Failed: x.failed.snapshot()}
 	return snapshot, slices.Concat(x.completed.held, x.failed.held)
 }
 
-func (x *Index) snapshot(s *shelf) shelfSnapshot {
-	archived := s.entries[:len(s.entries)-len(s.held)]
-	out := shelfSnapshot{First: s.first, Entries: make([]byte, 0, len(archived)*entryBytes)}
-	for _, e := range archived {
+func (s *shelf) snapshot() shelfSnapshot {
+	out := shelfSnapshot{First: s.first, Entries: make([]byte, 0, len(s.entries)*entryBytes), Values: slices.Clone(s.values), Held: len(s.held)}
+	for _, e := range s.entries {
 		b := binary.BigEndian.AppendUint64(out.Entries, e.key.Hi)
 		b = binary.BigEndian.AppendUint64(b, e.key.Lo)
 		b = binary.BigEndian.AppendUint64(b, uint64(e.at))
@@ -48,17 +49,22 @@ func (x *Index) snapshot(s *shelf) shelfSnapshot {
 		batches.Add(b)
 	}
 	out.Batches = batches.Bytes()
-	for _, v := range s.values {
-		if v.Position < s.firstHeld() {
-			out.Values = append(out.Values, v)
-		}
-	}
 	return out
 }
 
-// Restore fills an empty index from a snapshot.
-func (x *Index) Restore(snapshot Snapshot) error {
-	return errors.Join(x.restore(&x.completed, snapshot.Completed), x.restore(&x.failed, snapshot.Failed))
+// Restore fills an empty index from what [Index.Snapshot] gave, and the jobs that were pending then.
+func (x *Index) Restore(snapshot Snapshot, ended []*ledger.Job, pending *ledger.Ledger) error {
+	for _, j := range ended {
+		s := x.shelf(j.State != ledger.Completed)
+		s.held = append(s.held, j)
+	}
+	if err := errors.Join(x.restore(&x.completed, snapshot.Completed), x.restore(&x.failed, snapshot.Failed)); err != nil {
+		return err
+	}
+	for j := range pending.All {
+		x.arrive(j)
+	}
+	return nil
 }
 
 func (x *Index) restore(s *shelf, from shelfSnapshot) error {
@@ -68,7 +74,9 @@ func (x *Index) restore(s *shelf, from shelfSnapshot) error {
 			key: key{Hi: binary.BigEndian.Uint64(b), Lo: binary.BigEndian.Uint64(b[8:])},
 			at:  job.Time(binary.BigEndian.Uint64(b[16:])), flow: binary.BigEndian.Uint32(b[24:]), state: ledger.State(b[28]),
 		}
-		x.remember(s, e)
+		if e.key != (key{}) {
+			x.refs[e.key] = s.tag | ref(s.end())
+		}
 		s.entries = append(s.entries, e)
 	}
 	records, err := new(msg.Decoder).Decode(nil, from.Batches)
@@ -77,7 +85,10 @@ func (x *Index) restore(s *shelf, from shelfSnapshot) error {
 			s.batches, s.bytes = append(s.batches, a), s.bytes+int64(a.Bytes)
 		}
 	}
-	if len(s.entries) > 0 && (len(s.batches) == 0 || s.batches[0].First > s.first) {
+	if len(s.held) != from.Held || from.Held > len(s.entries) {
+		return errors.Join(err, errors.New("the index does not match the histories beside it"))
+	}
+	if len(s.entries) > from.Held && (len(s.batches) == 0 || s.batches[0].First > s.first) {
 		return errors.Join(err, errors.New("the index lists jobs that are in no batch"))
 	}
 	return err

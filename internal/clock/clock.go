@@ -55,13 +55,16 @@ func (c *Clock) Speed() float64 { return c.state.Load().pace.Speed }
 // SetPace follows a run's start.
 func (c *Clock) SetPace(pace msg.RunStart) { c.change(func(s *state) { s.pace = pace }) }
 
-// Correct takes in a reading of the reference's wall time, made between sent and received on this
-// clock. It moves the clock only if that proves it wrong, so the error is at most the round trip,
+// Correct takes in a reading of the reference's wall time, made between sent and received.
+// It moves the clock only if that proves it wrong, so the error is at most the round trip,
 // and clocks that agree are left exactly as they are.
-func (c *Clock) Correct(sent, reading, received job.Time) {
-	if reading < sent || reading > received {
-		c.change(func(s *state) { s.wallAtOrigin += reading - (sent + (received-sent)/2) })
-	}
+func (c *Clock) Correct(sent time.Time, reading job.Time, received time.Time) {
+	c.change(func(s *state) {
+		earliest, latest := s.wallAtOrigin.Add(sent.Sub(c.origin)), s.wallAtOrigin.Add(received.Sub(c.origin))
+		if reading < earliest || reading > latest {
+			s.wallAtOrigin += reading - (earliest + (latest-earliest)/2)
+		}
+	})
 }
 
 func (c *Clock) change(edit func(*state)) {

@@ -2,10 +2,11 @@ package collector
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/weir/weir/internal/journal"
-	"github.com/weir/weir/pkg/job"
+	"github.com/weir/weir/internal/ledger"
 )
 
 const (
@@ -17,54 +18,115 @@ const (
 	crowded, roomy = 0.4, 0.25
 )
 
-// sweep deletes the large values that no job refers to any more.
+// sweeper deletes the large values that no job refers to any more.
+type sweeper struct {
+	*term
+	// claimed holds the values of the jobs that have ended, until they are forgotten and deleted. Such a
+	// value is not on its way to the log. The replica's lock guards it.
+	claimed map[string]bool
+	// troubled is when the broker last did not answer, or the log was short of room.
+	troubled time.Time
+}
+
 func (t *term) sweep(ctx context.Context) {
-	var swept time.Time
+	s := &sweeper{term: t, claimed: map[string]bool{}, troubled: time.Now()}
+	defer s.watchClaims()()
+	swept := time.Now()
 	for journal.Sleep(ctx, sweepCheckEvery) {
 		usage, err := t.log.ValueUsage(ctx)
 		if err == nil && usage.Bytes > 0 && (usage.Over(crowded) || time.Since(swept) > sweepEvery) {
-			swept, err = time.Now(), t.sweepOnce(ctx, usage)
+			swept, err = time.Now(), s.sweepOnce(ctx, usage)
 		}
 		if err != nil && ctx.Err() == nil {
+			s.troubled = time.Now()
 			t.log.Log.Debug().Err(err).Msg("large values could not be swept")
 		}
 	}
 }
 
-func (t *term) sweepOnce(ctx context.Context, usage journal.Usage) error {
-	stored, err := t.log.Values.List(ctx)
+func (s *sweeper) watchClaims() (stop func()) {
+	s.replica.Lock()
+	defer s.replica.Unlock()
+	for _, failed := range [...]bool{false, true} {
+		s.replica.Index.Values(failed, func(name string) { s.claimed[name] = true })
+	}
+	remove := s.replica.Observe(func(_ journal.Commit, events []ledger.Event) {
+		for _, e := range events {
+			if e.Kind == ledger.Ended {
+				for name := range e.Job.StoredValues {
+					s.claimed[name] = true
+				}
+			}
+		}
+	})
+	return func() {
+		s.replica.Lock()
+		defer s.replica.Unlock()
+		remove()
+	}
+}
+
+func (s *sweeper) sweepOnce(ctx context.Context, usage journal.Usage) error {
+	stored, err := s.log.Values.List(ctx)
 	if err != nil {
 		return err
 	}
-	if err := t.replica.Sync(ctx); err != nil {
+	log, err := s.log.Usage(ctx)
+	if err != nil {
 		return err
 	}
-	needed, makeWay := t.references(), usage.Over(crowded)
+	if err := s.replica.Sync(ctx); err != nil {
+		return err
+	}
+	if log.Over(2 * pressure) {
+		s.troubled = time.Now()
+	}
+	// After trouble, records that it held up get a while to arrive.
+	settled := time.Since(s.troubled) > time.Minute
+	abandoned := time.Unix(0, int64(s.log.Clock.Wall())).Add(-unclaimedFor)
+	uses, makeWay := s.uses(), usage.Over(crowded)
 	for _, v := range stored {
-		need, referred := needed[v.Name]
-		expired := !referred && t.log.Clock.Wall().Sub(job.Time(v.At.UnixNano())) > unclaimedFor
-		if expired || referred && !need && makeWay && usage.Over(roomy) {
-			if err := t.log.DeleteValue(ctx, v.Name); err != nil {
+		switch use := uses[v.Name]; {
+		case use == forgotten, use == kept && makeWay && usage.Over(roomy), use == unclaimed && settled && v.At.Before(abandoned):
+			if err := s.log.DeleteValue(ctx, v.Name); err != nil {
 				return err
 			}
 			usage.Bytes -= v.Bytes
 		}
 	}
-	return nil
+	s.replica.Lock()
+	maps.DeleteFunc(s.claimed, func(name string, _ bool) bool { return uses[name] == forgotten })
+	s.replica.Unlock()
+	return s.log.DeleteScraps(ctx, abandoned)
 }
 
-// references maps the name of each value that a job refers to, to whether it may yet be needed to
-// run a task. That holds for pending jobs, and for failed ones, which can be retried.
-func (t *term) references() map[string]bool {
-	t.replica.Lock()
-	defer t.replica.Unlock()
-	needed := map[string]bool{}
-	t.replica.Index.Values(false, func(name string) { needed[name] = false })
-	t.replica.Index.Values(true, func(name string) { needed[name] = true })
-	for j := range t.replica.Ledger.All {
+// use is what a value is still good for.
+type use uint8
+
+const (
+	// unclaimed: no job is known to have referred to it, but one may be about to.
+	unclaimed use = iota
+	// forgotten: its job is no longer kept.
+	forgotten
+	// kept: it is a completed job's.
+	kept
+	// needed: it is a pending job's, or that of a failed one, which can be retried.
+	needed
+)
+
+func (s *sweeper) uses() map[string]use {
+	s.replica.Lock()
+	defer s.replica.Unlock()
+	uses := map[string]use{}
+	for name := range s.claimed {
+		uses[name] = forgotten
+	}
+	s.replica.Index.Values(false, func(name string) { uses[name] = kept })
+	s.replica.Index.Values(true, func(name string) { uses[name] = needed })
+	for j := range s.replica.Ledger.All {
 		for name := range j.StoredValues {
-			needed[name] = true
+			uses[name] = needed
 		}
 	}
-	return needed
+	return uses
 }

@@ -2,6 +2,7 @@ package collector
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -10,8 +11,8 @@ import (
 
 const (
 	trimEvery = 250 * time.Millisecond
-	// A checkpoint is due when the log has grown by checkpointBytes, and by twice the size of the
-	// last checkpoint, so that their cost stays in proportion however large the backlog.
+	// A checkpoint is due when the log has grown by checkpointBytes, or a small log by a step, and by
+	// twice the size of the last one, so that their cost stays in proportion however large the backlog.
 	checkpointBytes = 64 << 20
 	// checkpointAge is when one is due however little the log has grown.
 	checkpointAge = 10 * time.Minute
@@ -20,6 +21,8 @@ const (
 	// pressure is the part of the log past which it is trimmed at once, and by any collector.
 	// A standby must help, as one that finds the log full cannot write its claim.
 	pressure = 0.25
+	// steps is how many times a step goes into the log's limit.
+	steps = 16
 )
 
 // trimmer keeps the log short. A checkpoint holds every pending job, so nothing pins the log: not a
@@ -46,7 +49,7 @@ type checkpoint struct {
 func (t *trimmer) run(ctx context.Context) {
 	t.last.at, t.measured = time.Now(), -1
 	for journal.Sleep(ctx, trimEvery) {
-		if err := t.tend(ctx); err != nil && ctx.Err() == nil {
+		if err := t.tend(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, journal.ErrOvertaken) {
 			t.log.Log.Warn().Err(err).Msg("the log could not be trimmed; trying again")
 			journal.Sleep(ctx, trimDelay)
 		}
@@ -63,10 +66,8 @@ func (t *trimmer) tend(ctx context.Context) (err error) {
 		}
 		t.measured = read
 	}
-	grown, pressed := min(read-t.last.Bytes, t.usage.Bytes), t.usage.Over(pressure)
-	due := grown >= max(checkpointBytes, 2*t.last.size) || time.Since(t.last.at) > checkpointAge
-	// Under pressure a checkpoint is still not worth taking for a few bytes.
-	if grown > 0 && t.inCharge.Load() && due || pressed && grown > t.usage.Limit/16 {
+	pressed := t.usage.Over(pressure)
+	if t.due(min(read-t.last.Bytes, t.usage.Bytes), pressed) {
 		position, size, err := t.replica.Checkpoint(ctx)
 		if err != nil {
 			return err
@@ -81,4 +82,19 @@ func (t *trimmer) tend(ctx context.Context) (err error) {
 		t.trimmed, t.checkpoints, t.measured = t.checkpoints[0].Position, t.checkpoints[1:], -1
 	}
 	return nil
+}
+
+// due reports whether to store a checkpoint, now that the log has grown by so much since the last.
+func (t *trimmer) due(grown int64, pressed bool) bool {
+	step, age := int64(checkpointBytes), time.Since(t.last.at)
+	if t.usage.Limit > 0 {
+		step = min(step, t.usage.Limit/steps)
+	}
+	switch {
+	case grown <= 0:
+		return false
+	case pressed:
+		return grown > t.usage.Limit/steps || age > trimDelay
+	}
+	return t.inCharge.Load() && (grown >= max(step, 2*t.last.size) || age > checkpointAge)
 }

@@ -2,62 +2,43 @@ package journal
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/pkg/msg"
 )
 
-// Archive stores a body of histories, and returns the messages that hold it. It needs no fence:
-// a copy that no record in the log refers to is never read.
+// Archive stores a body of histories, and returns the messages that hold it.
 func (l *Log) Archive(ctx context.Context, failed bool, epoch uint64, body []byte) (messages []uint64, err error) {
-	for len(body) > 0 {
-		n := min(len(body), l.maxBody())
-		frame := msg.Frame{Epoch: epoch, Number: uint64(len(messages)), Kind: msg.Part, Body: body[:n]}
-		if body = body[n:]; len(body) == 0 {
-			frame.Kind = msg.Commit
-		}
-		data := frame.Append(make([]byte, 0, n+msg.FrameOverhead))
-		err := l.persist(ctx, "writing to the archive", func(ctx context.Context) error {
-			ack, err := l.js.Publish(ctx, l.Subjects.Archive(failed), data)
-			if err == nil {
-				messages = append(messages, ack.Sequence)
-			}
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return messages, nil
+	parts := partWriter{ctx: ctx, log: l, doing: "writing to the archive", subject: l.Subjects.Archive(failed), epoch: epoch}
+	_, err = parts.Write(body)
+	return parts.messages, err
 }
 
 // ReadArchive returns the records that were archived, or [ErrGone].
 func (l *Log) ReadArchive(ctx context.Context, a *msg.Archived) ([]msg.Record, error) {
-	var body []byte
-	for _, seq := range a.Messages {
-		m, err := l.archives[a.Failed].GetMsg(ctx, seq)
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			err = ErrGone
-		}
-		if err != nil {
-			return nil, fmt.Errorf("reading message %d of the archive: %w", seq, err)
-		}
-		frame, err := msg.ParseFrame(m.Data)
-		if err != nil {
-			return nil, fmt.Errorf("reading message %d of the archive: %w", seq, err)
-		}
-		body = append(body, frame.Body...)
+	const doing = "reading the archive"
+	body, err := io.ReadAll(&partReader{ctx: ctx, log: l, doing: doing, stream: l.archives[a.Failed], messages: a.Messages})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", doing, err)
 	}
 	return new(msg.Decoder).Decode(nil, body)
 }
 
 // TrimArchive removes an archive's messages before the given one.
 func (l *Log) TrimArchive(ctx context.Context, failed bool, before uint64) error {
+	return l.purge(ctx, l.archives[failed], "", before)
+}
+
+// purge removes the messages before a sequence, of one subject or, if that is empty, of all.
+func (l *Log) purge(ctx context.Context, stream jetstream.Stream, subject string, before uint64) error {
+	// A sequence of 1 would remove nothing, and the broker takes 0 to mean everything.
 	if before <= 1 {
 		return nil
 	}
-	return l.archives[failed].Purge(ctx, jetstream.WithPurgeSequence(before))
+	return l.persist(ctx, "trimming "+stream.CachedInfo().Config.Name, func(ctx context.Context) error {
+		return stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(before))
+	})
 }

@@ -2,96 +2,171 @@ package journal
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"math/rand/v2"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/weir/weir/pkg/msg"
 )
 
-// A checkpoint is the state after some message of the log, stored under that message's sequence.
-// That state is the same whoever works it out, so any process may store one and trim up to it.
-// The latest is never deleted.
+// A checkpoint is the state after some message of the log. That state is the same whoever works
+// it out, so any process may store one and trim up to it.
+//
+// Its parts are stored first, and each is acknowledged. Then a head that lists them is fenced on the
+// head that was there before the first part. So the last head is always of a whole checkpoint, and
+// of the latest, and all its parts come after the head before it. The client's object store would
+// not do: it sends an object's description without waiting for its chunks.
+type head struct {
+	// Covers is the last message of the log that the checkpoint includes.
+	Covers uint64   `msgpack:"covers"`
+	Parts  []uint64 `msgpack:"parts"`
 
-// transferTimeout limits the upload or download of one checkpoint or value.
-const transferTimeout = 2 * time.Minute
+	// seq is the head's own message, or 0 if there is no checkpoint.
+	seq uint64
+}
+
+// checkpointPartBytes keeps a part from holding up the commits that share its connection.
+const checkpointPartBytes = 256 << 10
+
+// ErrOvertaken means that another process stored a checkpoint first, which may be of an earlier state.
+var ErrOvertaken = errors.New("another process stored a checkpoint meanwhile")
 
 // SaveCheckpoint stores what write writes as the state after message seq, and returns its size.
+// After no error some checkpoint covers seq, though it may be another process's.
 func (l *Log) SaveCheckpoint(ctx context.Context, seq uint64, write func(io.Writer) error) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-	defer cancel()
-	seqs, err := l.listCheckpoints(ctx)
-	if err != nil {
-		return 0, err
-	}
-	if len(seqs) > 0 && seqs[len(seqs)-1] >= seq {
-		return 0, nil
-	}
-	chunk := min(l.maxBody(), 512<<10)
-	in, out := io.Pipe()
-	defer in.Close()
-	go func() {
-		buffered := bufio.NewWriterSize(out, chunk)
-		err := write(buffered)
-		out.CloseWithError(errors.Join(err, buffered.Flush()))
-	}()
-	meta := jetstream.ObjectMeta{Name: strconv.FormatUint(seq, 10), Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(chunk)}}
-	info, err := l.checkpoints.Put(ctx, meta, in)
-	if err != nil {
-		return 0, err
-	}
-	// The one before stays, for any process that is reading it now.
-	for _, old := range seqs[:max(len(seqs)-1, 0)] {
-		if err := l.deleteObject(ctx, kindCheckpoints, strconv.FormatUint(old, 10)); err != nil {
-			return 0, err
-		}
-	}
-	return int64(info.Size), nil
-}
-
-// LoadCheckpoint passes the latest checkpoint to read, if it is of message atLeast or a later one.
-// read may be called again if the transfer fails.
-func (l *Log) LoadCheckpoint(ctx context.Context, atLeast uint64, read func(io.Reader) error) (found bool, err error) {
-	err = l.persist(ctx, "reading the checkpoint", func(limited context.Context) error {
-		seqs, err := l.listCheckpoints(limited)
-		if found = len(seqs) > 0 && seqs[len(seqs)-1] >= atLeast; err != nil || !found {
-			return err
-		}
-		latest := seqs[len(seqs)-1]
-		info, err := l.info(limited)
-		if err != nil {
-			return err
-		}
-		if info.State.LastSeq < latest {
-			return fmt.Errorf("%w: it ends at message %d, but there is a checkpoint of message %d", ErrLost, info.State.LastSeq, latest)
-		}
-		ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-		defer cancel()
-		object, err := l.checkpoints.Get(ctx, strconv.FormatUint(latest, 10))
-		if err != nil {
-			return err
-		}
-		defer object.Close()
-		return read(object)
+	const doing = "storing a checkpoint"
+	var previous head
+	err := l.persist(ctx, doing, func(ctx context.Context) (err error) {
+		previous, err = l.head(ctx)
+		return err
 	})
-	return found, err
+	if err != nil || previous.Covers >= seq {
+		return 0, err
+	}
+	// Only the latest is kept while the next is written. This also clears what a crash left.
+	if err := l.clearBefore(ctx, previous); err != nil {
+		return 0, err
+	}
+	parts := partWriter{ctx: ctx, log: l, doing: doing, subject: l.Subjects.CheckpointPart(), epoch: rand.Uint64() | 1}
+	size := counter{Writer: &parts}
+	buffered := bufio.NewWriterSize(&size, min(checkpointPartBytes, l.maxBody()))
+	if err := write(buffered); err != nil {
+		return 0, err
+	}
+	if err := buffered.Flush(); err != nil {
+		return 0, err
+	}
+	next := head{Covers: seq, Parts: parts.messages}
+	return size.n, l.persist(ctx, doing, func(ctx context.Context) error { return l.advanceHead(ctx, previous, next, parts.epoch) })
 }
 
-func (l *Log) listCheckpoints(ctx context.Context) ([]uint64, error) {
-	objects, err := listObjects(ctx, l.checkpoints)
-	var seqs []uint64
-	for _, object := range objects {
-		if seq, err := strconv.ParseUint(object.Name, 10, 64); err == nil {
-			seqs = append(seqs, seq)
-		}
+type counter struct {
+	io.Writer
+	n int64
+}
+
+func (c *counter) Write(p []byte) (int, error) {
+	c.n += int64(len(p))
+	return c.Writer.Write(p)
+}
+
+// clearBefore removes what is older than a checkpoint. A save that is under way either began after
+// that checkpoint's head, or will be refused.
+func (l *Log) clearBefore(ctx context.Context, h head) error {
+	if len(h.Parts) == 0 {
+		return nil
 	}
-	slices.Sort(seqs)
-	return seqs, err
+	return l.purge(ctx, l.checkpoints, "", h.Parts[0])
+}
+
+func (l *Log) advanceHead(ctx context.Context, previous, next head, epoch uint64) error {
+	body, err := msgpack.Marshal(next)
+	if err != nil {
+		return err
+	}
+	frame := msg.Frame{Epoch: epoch, Kind: msg.Commit, Body: body}
+	_, err = l.js.Publish(ctx, l.Subjects.CheckpointHead(), frame.Append(nil),
+		jetstream.WithExpectLastSequencePerSubject(previous.seq), jetstream.WithRetryAttempts(0))
+	if !hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) {
+		return err
+	}
+	latest, err := l.head(ctx)
+	if err == nil && latest.Covers < next.Covers {
+		return ErrOvertaken
+	}
+	return err
+}
+
+func (l *Log) head(ctx context.Context) (head, error) {
+	m, err := l.checkpoints.GetLastMsgForSubject(ctx, l.Subjects.CheckpointHead())
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return head{}, nil
+	}
+	if err != nil {
+		return head{}, err
+	}
+	h := head{seq: m.Sequence}
+	frame, err := msg.ParseFrame(m.Data)
+	if err == nil && msgpack.NewDecoder(bytes.NewReader(frame.Body)).Decode(&h) != nil {
+		err = msg.ErrMalformed
+	}
+	if err != nil {
+		return h, fmt.Errorf("message %d of %s, which should describe a checkpoint: %w", m.Sequence, storeName(kindCheckpoints, l.Name), err)
+	}
+	return h, nil
+}
+
+// LoadCheckpoint passes the latest checkpoint to read, and does nothing if there is none.
+// With a gap, there must be one that covers it. read is called again if its checkpoint is replaced
+// and removed meanwhile.
+func (l *Log) LoadCheckpoint(ctx context.Context, gap *GapError, read func(io.Reader) error) error {
+	const doing = "reading the checkpoint"
+	for tried := uint64(0); ; {
+		var (
+			h       head
+			missing time.Time
+		)
+		err := l.persist(ctx, doing, func(ctx context.Context) (err error) {
+			if h, err = l.head(ctx); err != nil {
+				return err
+			}
+			return l.doubt(&missing, l.checkHead(ctx, h, gap, tried))
+		})
+		if err != nil || h.seq == 0 {
+			return err
+		}
+		err = read(&partReader{ctx: ctx, log: l, doing: doing, stream: l.checkpoints, messages: h.Parts})
+		if !errors.Is(err, ErrGone) {
+			return err
+		}
+		tried = h.seq
+	}
+}
+
+// checkHead fails with [ErrLost] if a checkpoint is of no use, or is ahead of the log.
+func (l *Log) checkHead(ctx context.Context, h head, gap *GapError, tried uint64) error {
+	switch {
+	case gap != nil && h.Covers < gap.To:
+		return gap
+	case h.seq == 0:
+		return nil
+	case h.seq == tried:
+		return fmt.Errorf("%w: part of the checkpoint of message %d is missing", ErrLost, h.Covers)
+	}
+	info, err := l.info(ctx)
+	if err == nil && info.State.LastSeq < h.Covers {
+		return fmt.Errorf("%w: it ends at message %d, but there is a checkpoint of message %d", ErrLost, info.State.LastSeq, h.Covers)
+	}
+	return err
 }
 
 // Trim removes the messages up to a position that a checkpoint covers, but for each slot's last.
@@ -101,15 +176,12 @@ func (l *Log) Trim(ctx context.Context, from, to Position) error {
 	for _, tail := range to.Tails {
 		oldest = min(oldest, tail.Seq)
 	}
-	// A sequence of 1 would trim nothing, and the broker takes 0 to mean everything.
-	if oldest > 1 {
-		if err := l.stream.Purge(ctx, jetstream.WithPurgeSequence(oldest)); err != nil {
-			return err
-		}
+	if err := l.purge(ctx, l.stream, "", oldest); err != nil {
+		return err
 	}
 	for _, slot := range slices.Sorted(maps.Keys(to.Tails)) {
 		if last := to.Tails[slot].Seq; last > oldest && last > from.Tails[slot].Seq {
-			if err := l.stream.Purge(ctx, jetstream.WithPurgeSubject(slot), jetstream.WithPurgeSequence(last)); err != nil {
+			if err := l.purge(ctx, l.stream, slot, last); err != nil {
 				return err
 			}
 		}

@@ -1,11 +1,14 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -146,16 +149,39 @@ func (r *Reader) Alive(ctx context.Context, slot string) bool {
 	return err == nil
 }
 
-// SetClock sets the clock by the injector's, if there is one. A standby injector does so too, so
-// the time carries on across a takeover, whatever the hosts' own clocks say.
-func (r *Reader) SetClock(ctx context.Context) {
+// SetClock sets the clock by the injector's, and reports whether one answered. A standby injector
+// does so too, so the time carries on across a takeover, whatever the hosts' own clocks say.
+func (r *Reader) SetClock(ctx context.Context) bool {
 	r.Lock()
-	epoch := r.Tail(r.log.Subjects.AllJobs()).Epoch
+	tail := r.Tail(r.log.Subjects.AllJobs())
 	r.Unlock()
-	sent := r.log.Clock.Wall()
-	if reading, err := r.log.ping(ctx, epoch); err == nil {
-		r.log.Clock.Correct(sent, reading, r.log.Clock.Wall())
+	return r.setClockBy(ctx, tail)
+}
+
+// SetClockByAny is for a process that starts while there is no injector. It takes the time from
+// the last writer that still answers, which had it from the injector.
+func (r *Reader) SetClockByAny(ctx context.Context) {
+	const most = 4
+	r.Lock()
+	tails := slices.SortedFunc(maps.Values(r.position.Tails), func(a, b Tail) int { return cmp.Compare(b.Seq, a.Seq) })
+	r.Unlock()
+	for _, tail := range tails[:min(len(tails), most)] {
+		if r.setClockBy(ctx, tail) {
+			return
+		}
 	}
+}
+
+func (r *Reader) setClockBy(ctx context.Context, writer Tail) bool {
+	if writer.Owner == "" {
+		return false
+	}
+	sent := time.Now()
+	reading, err := r.log.ping(ctx, writer.Epoch)
+	if err == nil {
+		r.log.Clock.Correct(sent, reading, time.Now())
+	}
+	return err == nil
 }
 
 func (r *Reader) newWriter(ctx context.Context, role Role) (*Writer, error) {

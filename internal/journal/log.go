@@ -22,6 +22,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
+	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/msg"
@@ -59,7 +60,9 @@ type Log struct {
 	js          jetstream.JetStream
 	stream      jetstream.Stream
 	archives    map[bool]jetstream.Stream // by whether it is the archive of failed jobs
-	checkpoints jetstream.ObjectStore
+	checkpoints jetstream.Stream
+	clustered   bool
+	mover       broker.Mover
 }
 
 const (
@@ -91,9 +94,6 @@ func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Log, error) {
 		return nil, err
 	}
 	cfg.Limits, cfg.Keep = cfg.Limits.OrDefault(), cfg.Keep.OrDefault()
-	if cfg.Replicas == 0 && nc.ConnectedClusterName() != "" {
-		cfg.Replicas = 3
-	}
 	l := &Log{Config: cfg, Subjects: msg.Subjects(cfg.Name), Conn: nc, js: js, archives: map[bool]jetstream.Stream{}}
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
@@ -104,6 +104,12 @@ func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Log, error) {
 }
 
 func (l *Log) open(ctx context.Context) (err error) {
+	if l.clustered = l.Conn.ConnectedClusterName() != ""; !l.Conn.IsConnected() {
+		return nats.ErrDisconnected
+	}
+	if l.Replicas == 0 && l.clustered {
+		l.Replicas = 3
+	}
 	if l.stream, err = l.openStream(ctx, l.logConfig()); err != nil {
 		return err
 	}
@@ -115,18 +121,18 @@ func (l *Log) open(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if l.checkpoints, err = l.openBucket(ctx, kindCheckpoints, -1); err != nil {
+	if l.checkpoints, err = l.openStream(ctx, l.checkpointsConfig()); err != nil {
 		return err
 	}
-	values, err := l.openBucket(ctx, kindValues, l.Limits.ValueBytes)
+	values, err := l.openValues(ctx)
 	if err != nil {
 		return err
 	}
 	l.Values = &Values{store: values}
-	sent := l.Clock.Wall()
+	sent := time.Now()
 	info, err := l.info(ctx)
 	if err == nil {
-		l.Clock.Correct(sent, job.Time(info.TimeStamp.UnixNano()), l.Clock.Wall())
+		l.Clock.Correct(sent, job.Time(info.TimeStamp.UnixNano()), time.Now())
 	}
 	return err
 }
@@ -154,6 +160,13 @@ func (l *Log) archiveConfig(failed bool) jetstream.StreamConfig {
 	}
 }
 
+func (l *Log) checkpointsConfig() jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: storeName(kindCheckpoints, l.Name), Subjects: []string{l.Subjects.CheckpointHead(), l.Subjects.CheckpointPart()},
+		Replicas: l.Replicas,
+	}
+}
+
 func (l *Log) openStream(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
 	s, err := l.js.Stream(ctx, cfg.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -162,18 +175,32 @@ func (l *Log) openStream(ctx context.Context, cfg jetstream.StreamConfig) (jetst
 	return s, err
 }
 
-func (l *Log) openBucket(ctx context.Context, kind string, maxBytes int64) (jetstream.ObjectStore, error) {
-	name := storeName(kind, l.Name)
-	s, err := l.js.ObjectStore(ctx, name)
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		return l.js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: name, MaxBytes: maxBytes, Replicas: l.Replicas})
+// openValues turns off the direct reads that an object store has by default. A replica that is
+// behind may answer those, and a value that it does not have yet would seem to be gone.
+func (l *Log) openValues(ctx context.Context) (jetstream.ObjectStore, error) {
+	bucket := storeName(kindValues, l.Name)
+	s, err := l.js.Stream(ctx, l.valuesStream())
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		if _, err := l.js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: bucket, MaxBytes: l.Limits.ValueBytes, Replicas: l.Replicas}); err != nil {
+			return nil, err
+		}
+		s, err = l.js.Stream(ctx, l.valuesStream())
 	}
-	return s, err
+	if err != nil {
+		return nil, err
+	}
+	if cfg := s.CachedInfo().Config; cfg.AllowDirect {
+		cfg.AllowDirect = false
+		if _, err := l.js.UpdateStream(ctx, cfg); err != nil {
+			return nil, err
+		}
+	}
+	return l.js.ObjectStore(ctx, bucket)
 }
 
 // ApplyLimits gives existing streams the limits of this process's pipeline file.
 func (l *Log) ApplyLimits(ctx context.Context) error {
-	values := jetstream.StreamConfig{Name: bucketStream(kindValues, l.Name), MaxBytes: l.Limits.ValueBytes}
+	values := jetstream.StreamConfig{Name: l.valuesStream(), MaxBytes: l.Limits.ValueBytes}
 	for _, want := range [...]jetstream.StreamConfig{l.logConfig(), l.archiveConfig(false), l.archiveConfig(true), values} {
 		s, err := l.js.Stream(ctx, want.Name)
 		if err != nil {
@@ -194,14 +221,14 @@ func (l *Log) ApplyLimits(ctx context.Context) error {
 	return nil
 }
 
-func bucketStream(kind, pipeline string) string { return "OBJ_" + storeName(kind, pipeline) }
+func (l *Log) valuesStream() string { return "OBJ_" + storeName(kindValues, l.Name) }
 
 // Delete removes all that the pipeline has stored.
 func (l *Log) Delete(ctx context.Context) error {
 	var errs []error
 	for _, name := range [...]string{
 		StreamName(l.Name), storeName(kindCompleted, l.Name), storeName(kindFailed, l.Name),
-		bucketStream(kindCheckpoints, l.Name), bucketStream(kindValues, l.Name),
+		storeName(kindCheckpoints, l.Name), l.valuesStream(),
 	} {
 		errs = append(errs, l.js.DeleteStream(ctx, name))
 	}
@@ -221,7 +248,7 @@ func (l *Log) Usage(ctx context.Context) (Usage, error) { return l.usage(ctx, St
 
 // ValueUsage tells how full the store of large values is.
 func (l *Log) ValueUsage(ctx context.Context) (Usage, error) {
-	return l.usage(ctx, bucketStream(kindValues, l.Name))
+	return l.usage(ctx, l.valuesStream())
 }
 
 func (l *Log) usage(ctx context.Context, stream string) (Usage, error) {

@@ -7,10 +7,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
+	"github.com/zeebo/xxh3"
 
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/msg"
@@ -18,9 +16,10 @@ import (
 
 // Position is how far a reader has got. It is part of a checkpoint.
 type Position struct {
-	// Seq is the sequence of the last message read.
+	// Seq is the sequence of the last message read, and Sum its hash.
 	Seq uint64 `msgpack:"seq"`
-	// Bytes and Strays count the messages' sizes, and the messages that were no valid frames.
+	Sum uint64 `msgpack:"sum"`
+	// Bytes and Strays count the room that the messages took, and those that were no valid frames.
 	Bytes  int64           `msgpack:"bytes"`
 	Strays int             `msgpack:"strays"`
 	Tails  map[string]Tail `msgpack:"tails"`
@@ -96,10 +95,14 @@ func (r *Reader) Seek(p Position) {
 	if r.position = p; p.Tails == nil {
 		r.position.Tails = map[string]Tail{}
 	}
-	for w := range r.writers {
-		w.stop(fmt.Errorf("%w, or this one fell behind the log", ErrFenced))
-	}
+	r.stopWriters(fmt.Errorf("%w, or this one fell behind the log", ErrFenced))
 	r.signal()
+}
+
+func (r *Reader) stopWriters(cause error) {
+	for w := range r.writers {
+		w.stop(cause)
+	}
 }
 
 // Sync returns once the reader has applied all that was committed before the call.
@@ -145,79 +148,8 @@ func (r *Reader) signal() {
 	}
 }
 
-// Follow calls apply for each commit, with the lock held, until ctx is done or the log cannot be
-// read: it has a [*GapError], or a frame of a newer version. apply must not keep the slice of records.
-func (r *Reader) Follow(ctx context.Context, apply func(Commit)) error {
-	for {
-		var consumer jetstream.Consumer
-		err := r.log.persist(ctx, "subscribing to the log", func(ctx context.Context) (err error) {
-			consumer, err = r.subscribe(ctx)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		err = r.consume(ctx, consumer, apply)
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		if permanent(err) {
-			return err
-		}
-		r.log.Log.Debug().Err(err).Msg("subscribing to the log again")
-	}
-}
-
-// subscribe makes a consumer with no state worth keeping: on any trouble it is simply replaced.
-// The client's ordered consumer does the same, but takes ten seconds to notice silence.
-func (r *Reader) subscribe(ctx context.Context) (jetstream.Consumer, error) {
-	consumer, err := r.log.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: r.position.Seq + 1,
-		AckPolicy: jetstream.AckNonePolicy, Replicas: 1, MemoryStorage: true, InactiveThreshold: 10 * time.Second,
-	})
-	if errors.Is(err, jetstream.ErrStreamNotFound) && r.log.Conn.ConnectedClusterName() == "" {
-		return nil, fmt.Errorf("%w: the stream %s is gone", ErrLost, StreamName(r.log.Name))
-	}
-	return consumer, err
-}
-
-const (
-	// readAhead limits the bytes that are on their way to a reader.
-	readAhead = 8 << 20
-	// heartbeat is how often an idle consumer shows that it lives. Two missed ones replace it.
-	heartbeat = 500 * time.Millisecond
-)
-
-func (r *Reader) consume(ctx context.Context, consumer jetstream.Consumer, apply func(Commit)) error {
-	messages, err := consumer.Messages(
-		jetstream.PullMaxBytes(max(readAhead, 2*r.log.Conn.MaxPayload())),
-		jetstream.PullHeartbeat(heartbeat), jetstream.WithMessagesErrOnMissingHeartbeat(true))
-	if err != nil {
-		return err
-	}
-	defer messages.Stop()
-	defer context.AfterFunc(ctx, messages.Stop)()
-	for delivered := uint64(1); ; delivered++ {
-		m, err := messages.Next()
-		if err != nil {
-			return err
-		}
-		meta, err := m.Metadata()
-		switch {
-		case err != nil:
-			return err
-		case meta.Sequence.Consumer != delivered:
-			return nats.ErrSlowConsumer // a delivery was dropped on the way
-		case meta.Sequence.Stream <= r.position.Seq:
-			continue
-		case meta.Sequence.Stream > r.position.Seq+1:
-			return &GapError{From: r.position.Seq + 1, To: meta.Sequence.Stream - 1}
-		}
-		if err := r.read(m.Subject(), m.Data(), apply); err != nil {
-			return err
-		}
-	}
-}
+// storedOverhead is about what the broker stores with a message's subject and data: mostly its fence.
+const storedOverhead = 150
 
 // read takes in the next message. Only Follow's goroutine changes the position, so it decodes
 // without the lock.
@@ -228,12 +160,13 @@ func (r *Reader) read(subject string, data []byte, apply func(Commit)) error {
 	if errors.Is(err, msg.ErrVersion) {
 		return fmt.Errorf("message %d of the log: %w", seq, err)
 	}
+	sum := xxh3.Hash(data)
 
 	r.Lock()
 	defer r.Unlock()
-	tail.Seq, r.position.Seq = seq, seq
+	tail.Seq, r.position.Seq, r.position.Sum = seq, seq, sum
 	r.position.Tails[slot] = tail
-	r.position.Bytes += int64(len(data))
+	r.position.Bytes += int64(len(subject) + len(data) + storedOverhead)
 	defer r.signal()
 	if err != nil {
 		// Only every power of two is logged, so that a flood of strays is not one of log lines too.

@@ -16,6 +16,7 @@ import (
 // The broker's error codes that the client has no name for.
 const (
 	codeNoPeers      jetstream.ErrorCode = 10005
+	codeUnavailable  jetstream.ErrorCode = 10008
 	codeNoStorage    jetstream.ErrorCode = 10047
 	codeNotClustered jetstream.ErrorCode = 10074
 )
@@ -30,6 +31,7 @@ const (
 // persist calls try until it succeeds, fails in a way that waiting cannot mend, or ctx is done.
 func (l *Log) persist(ctx context.Context, doing string, try func(context.Context) error) error {
 	var warn time.Time
+	answered := time.Now()
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		limited, cancel := context.WithTimeout(ctx, requestTimeout)
 		err := try(limited)
@@ -37,12 +39,17 @@ func (l *Log) persist(ctx context.Context, doing string, try func(context.Contex
 		if err == nil || permanent(err) {
 			return advise(err)
 		}
+		if _, refused := errors.AsType[*jetstream.APIError](err); refused && !hasCode(err, codeUnavailable) {
+			answered = time.Now()
+		} else if ctx.Err() == nil {
+			l.move(answered)
+		}
 		switch now := time.Now(); {
 		case ctx.Err() != nil:
 		case warn.IsZero():
 			warn = now.Add(warnAfter)
 		case now.After(warn):
-			l.Log.Warn().Err(err).Msgf("still %s", doing)
+			l.Log.Warn().Err(advise(err)).Msgf("still %s", doing)
 			warn = now.Add(warnEvery)
 		}
 		if !Sleep(ctx, pause) {
@@ -51,8 +58,39 @@ func (l *Log) persist(ctx context.Context, doing string, try func(context.Contex
 	}
 }
 
+// move tries another broker, if JetStream has not answered for long.
+func (l *Log) move(answered time.Time) {
+	if l.mover.Unanswered(l.Conn, answered) {
+		l.Log.Info().Msg("JetStream does not answer through this broker; trying another")
+	}
+}
+
+// lostAfter is how long a cluster must lack a message before it counts as lost.
+const lostAfter = 5 * time.Second
+
+// doubt passes on err, but holds back [ErrLost] until it has lasted: a broker that has just been
+// elected, or deposed, may not have the latest messages. since is its memory, and starts as zero.
+func (l *Log) doubt(since *time.Time, err error) error {
+	switch {
+	case !errors.Is(err, ErrLost):
+		*since = time.Time{}
+		return err
+	case since.IsZero():
+		*since = time.Now()
+	}
+	if l.clustered && time.Since(*since) < lostAfter {
+		return errors.New("the broker lacks messages that it had")
+	}
+	return err
+}
+
+func hasCode(err error, code jetstream.ErrorCode) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && api.ErrorCode == code
+}
+
 func permanent(err error) bool {
-	for _, final := range [...]error{ErrFenced, ErrLost, ErrGone, msg.ErrVersion, msg.ErrMalformed, nats.ErrConnectionClosed} {
+	for _, final := range [...]error{ErrFenced, ErrLost, ErrGone, ErrOvertaken, msg.ErrVersion, msg.ErrMalformed, nats.ErrConnectionClosed} {
 		if errors.Is(err, final) {
 			return true
 		}

@@ -109,10 +109,6 @@ func (w *Writer) send(ctx context.Context, subject string, frame *msg.Frame) err
 	return err
 }
 
-// lostAfter is how long a broker must lack a message before it counts as lost. One that has just
-// been elected may not have applied it yet.
-const lostAfter = 5 * time.Second
-
 // resolve finds out why the fence refused a frame. It returns nil if an earlier try had landed.
 func (w *Writer) resolve(ctx context.Context, frame *msg.Frame, refused error) error {
 	var seq uint64
@@ -123,14 +119,9 @@ func (w *Writer) resolve(ctx context.Context, frame *msg.Frame, refused error) e
 		return err
 	}
 	if seq < w.last.Seq {
-		if w.behindSince.IsZero() {
-			w.behindSince = time.Now()
-		}
-		if time.Since(w.behindSince) > lostAfter {
-			return fmt.Errorf("%w: %s ends at message %d, but %d was acknowledged", ErrLost, w.slot, seq, w.last.Seq)
-		}
-		return refused
+		return w.reader.log.doubt(&w.behindSince, fmt.Errorf("%w: %s ends at message %d, but %d was acknowledged", ErrLost, w.slot, seq, w.last.Seq))
 	}
+	w.behindSince = time.Time{}
 	if err := w.reader.await(ctx, seq); err != nil {
 		return err
 	}

@@ -82,9 +82,9 @@ func writeCheckpoint(out *msgpack.Encoder, h *header, jobs []*ledger.Job) error 
 	return out.EncodeBytes([]byte{})
 }
 
-// load jumps to the latest checkpoint, if that covers the message atLeast.
-func (r *Replica) load(ctx context.Context, atLeast uint64) (found bool, err error) {
-	return r.Log.LoadCheckpoint(ctx, atLeast, func(in io.Reader) error {
+// load jumps to the latest checkpoint, which must cover the gap, if there is one.
+func (r *Replica) load(ctx context.Context, gap *journal.GapError) error {
+	return r.Log.LoadCheckpoint(ctx, gap, func(in io.Reader) error {
 		state := r.newState()
 		position, err := state.read(msgpack.NewDecoder(in))
 		if err != nil {
@@ -115,23 +115,24 @@ func (s *State) read(in *msgpack.Decoder) (journal.Position, error) {
 	s.LastInjected, s.Run = h.Facts.LastInjected, h.Facts.Run
 	maps.Copy(s.Cursors, h.Facts.Cursors)
 	maps.Copy(s.Shares, h.Facts.Shares)
-	if s.Index != nil {
-		if err := s.Index.Restore(h.Index); err != nil {
-			return h.Position, fmt.Errorf("%w: %w", msg.ErrMalformed, err)
-		}
-	}
 	if s.Recorder != nil {
 		if err := s.Recorder.UnmarshalBinary(h.Report); err != nil {
 			return h.Position, fmt.Errorf("%w: %w", msg.ErrMalformed, err)
 		}
 	}
-	err := s.readHistories(in)
+	ended, err := s.readHistories(in)
 	s.Ledger.LastSeq, s.Ledger.LastOrder = h.LastSeq, h.LastOrder
+	if err == nil && s.Index != nil {
+		if err := s.Index.Restore(h.Index, ended, s.Ledger); err != nil {
+			return h.Position, fmt.Errorf("%w: %w", msg.ErrMalformed, err)
+		}
+	}
 	return h.Position, err
 }
 
-// readHistories rebuilds jobs. The recorder has counted them already, so it is not told.
-func (s *State) readHistories(in *msgpack.Decoder) error {
+// readHistories rebuilds jobs, and returns those that have ended. The recorder has counted them
+// already, so it is not told.
+func (s *State) readHistories(in *msgpack.Decoder) (ended []*ledger.Job, _ error) {
 	var (
 		decoder msg.Decoder
 		records []msg.Record
@@ -139,16 +140,16 @@ func (s *State) readHistories(in *msgpack.Decoder) error {
 	for {
 		body, err := in.DecodeBytes()
 		if err != nil || len(body) == 0 {
-			return err
+			return ended, err
 		}
 		if records, err = decoder.Decode(records[:0], body); err != nil {
-			return err
+			return nil, err
 		}
 		for _, record := range records {
 			s.Ledger.Restore(record)
 			for _, e := range s.Ledger.Events() {
-				if s.Index != nil {
-					s.Index.Observe(e)
+				if e.Kind == ledger.Ended && s.Index != nil {
+					ended = append(ended, e.Job)
 				}
 			}
 		}

@@ -77,8 +77,7 @@ type Observer func(c journal.Commit, events []ledger.Event)
 func Open(ctx context.Context, log *journal.Log, cfg Config) (*Replica, error) {
 	r := &Replica{Reader: log.NewReader(), Log: log, cfg: cfg}
 	r.State = r.newState()
-	_, err := r.load(ctx, 0)
-	return r, err
+	return r, r.load(ctx, nil)
 }
 
 func (r *Replica) newState() State {
@@ -108,12 +107,8 @@ func (r *Replica) Follow(ctx context.Context) error {
 		if !behind {
 			return err
 		}
-		found, err := r.load(ctx, gap.To)
-		if err != nil {
+		if err := r.load(ctx, gap); err != nil {
 			return err
-		}
-		if !found {
-			return gap
 		}
 		r.Log.Log.Info().Msg("the log was trimmed past this process, which goes on from the checkpoint")
 	}
@@ -133,7 +128,9 @@ func (r *Replica) CatchUp(ctx context.Context) error {
 	if err := r.Sync(ctx); err != nil {
 		return err
 	}
-	r.SetClock(ctx)
+	if !r.SetClock(ctx) {
+		r.SetClockByAny(ctx)
+	}
 	r.expire()
 	return nil
 }

@@ -57,6 +57,12 @@ func (s Subjects) Archive(failed bool) string {
 	return s.under("archive.completed")
 }
 
+// CheckpointPart stores the pieces of checkpoints.
+func (s Subjects) CheckpointPart() string { return s.under("checkpoint.part") }
+
+// CheckpointHead stores the list of a checkpoint's pieces, once they are all there.
+func (s Subjects) CheckpointHead() string { return s.under("checkpoint.head") }
+
 // Token makes any name one token of a subject. Letters, digits, "-" and "_" stand for themselves.
 // Any other name, or one that is long or begins with "_", becomes "_" and 128 bits of its SHA-256.
 func Token(name string) string {

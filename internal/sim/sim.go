@@ -121,8 +121,8 @@ func (s *simulation) step(ctx context.Context) error {
 // settle fires the engine's timers and applies records, until neither gives rise to more.
 func (s *simulation) settle() {
 	for s.engine.Advance(s.now); len(s.log) > 0; s.engine.Advance(s.now) {
-		for i := 0; i < len(s.log); i++ {
-			s.ledger.Apply(s.log[i])
+		for next := 0; next != len(s.log); next++ { // the log grows as it is applied
+			s.ledger.Apply(s.log[next])
 			for _, e := range s.ledger.Events() {
 				s.handle(e)
 			}

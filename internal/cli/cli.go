@@ -14,6 +14,7 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
@@ -81,10 +82,11 @@ func Main(args []string) int {
 	if err == nil {
 		return exitDone
 	}
-	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
-		err = errors.New("interrupted")
+	text := strings.TrimSpace(err.Error())
+	if ctx.Err() != nil {
+		text = strings.ReplaceAll(text, context.Canceled.Error(), "interrupted")
 	}
-	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
+	for line := range strings.Lines(text) {
 		fmt.Fprintln(a.stderr, "weir:", render.Safe(strings.TrimSpace(line)))
 	}
 	switch {
@@ -132,17 +134,23 @@ func (a *app) rootCommand() *cobra.Command {
 	return root
 }
 
+// echoWindow is how soon a second signal is taken for the first again. Programs such as timeout
+// signal both the process and its group.
+const echoWindow = 100 * time.Millisecond
+
 // interruptible returns a context that ends at the first SIGINT or SIGTERM. A second ends the process.
 func interruptible() (context.Context, func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
-		if _, ok := <-signals; ok {
-			cancel()
-		}
-		if _, ok := <-signals; ok {
-			os.Exit(exitFailed)
+		<-signals
+		first := time.Now()
+		cancel()
+		for range signals {
+			if time.Since(first) > echoWindow {
+				os.Exit(exitFailed)
+			}
 		}
 	}()
 	return ctx, func() {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -18,6 +19,9 @@ func loadPipeline(args []string) (*pipeline.Pipeline, error) {
 		return nil, nil
 	}
 	p, err := pipeline.Load(args[0])
+	if err != nil && slices.Contains([]string{".jsonl", ".ndjson", ".csv", ".gz"}, filepath.Ext(args[0])) {
+		err = fmt.Errorf("%s is not a pipeline file; a trace goes after --trace", args[0])
+	}
 	return p, experiment.Invalid(err)
 }
 

@@ -120,7 +120,7 @@ func takesPipeline(cmd *cobra.Command, required bool) {
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		switch {
 		case len(args) > 1:
-			return fmt.Errorf("there can be only one pipeline file, but %q follows %q", args[1], args[0])
+			return fmt.Errorf("there can be only one pipeline file, but %q follows %q; each trace needs a --trace of its own", args[1], args[0])
 		case len(args) == 0 && required:
 			return errors.New("give a pipeline file")
 		}

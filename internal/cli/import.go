@@ -78,7 +78,7 @@ func (a *app) importTraces(ctx context.Context, paths []string, f importFlags) (
 	}
 	if traceFile != nil {
 		if err := a.writeTrace(ctx, traceFile, t, strings.HasSuffix(f.output, ".gz")); err != nil {
-			return err
+			return fmt.Errorf("the trace in %s is incomplete: %w", f.output, err)
 		}
 	}
 	if f.output == "-" {

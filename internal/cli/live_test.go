@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -179,5 +180,11 @@ func TestASecondSignalEndsTheGracePeriod(t *testing.T) {
 	start(t, url, "weir", "inject", file, "--jobs", "1").exits(0)
 	<-started
 	node.signal(syscall.SIGINT).await("stopping")
-	node.signal(syscall.SIGINT).exits(1)
+	// One that comes too soon counts as an echo of the first.
+	go func() {
+		for tick := time.Tick(echoWindow); node.cmd.Process.Signal(syscall.SIGINT) == nil; {
+			<-tick
+		}
+	}()
+	node.exits(1)
 }

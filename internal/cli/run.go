@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir/internal/experiment"
 	"github.com/weir/weir/internal/live"
+	"github.com/weir/weir/internal/render"
 	"github.com/weir/weir/internal/report"
 )
 
@@ -72,6 +73,11 @@ func folderOf(args []string) string {
 func (a *app) shorten(ctx context.Context, e *experiment.Experiment, seed uint64) (*experiment.Experiment, error) {
 	if e.Speed() != 1 && e.HasHandlers() {
 		a.log.Warn().Msgf("--speed cannot change how long handlers take, so the report shows them %v times as long", e.Speed())
+	}
+	if e.Trace != nil {
+		if takes := e.LastsAtLeast(ctx, seed); takes > time.Minute {
+			a.log.Info().Msgf("the replay takes at least %s; --speed shortens it", render.Duration(takes))
+		}
 	}
 	short, err := e.Shortened(ctx, seed)
 	if err == nil && short != e {

@@ -51,6 +51,9 @@ func Compare(ctx context.Context, e *Experiment, policies []string, batch Batch)
 	if len(reports[0]) == 0 {
 		return nil, err
 	}
+	if !slices.ContainsFunc(reports[0], func(r *report.Report) bool { return r.Jobs.Admitted+r.Jobs.Rejected > 0 }) {
+		return nil, Invalidf("no job arrives within --for %v, so there is nothing to compare", e.Extent().For)
+	}
 	entries := make([]*entry, len(candidates))
 	for i, c := range candidates {
 		entries[i] = newEntry(c.name, reports[i])

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/live"
@@ -136,6 +137,8 @@ func (s *Spec) validate() error {
 	switch replay := len(s.Traces) > 0; {
 	case s.Pipeline == nil && !replay:
 		return errors.New("give a pipeline file, or --trace with a trace whose jobs have tasks; \"weir init\" writes a pipeline to start from")
+	case slices.Contains(s.Traces, ""):
+		return errors.New("--trace is empty, but must name a file or folder")
 	case replay && s.Source != nil:
 		return errors.New("--trace cannot be mixed with another source of jobs")
 	case !replay && s.Cut != Cut{}:

@@ -92,6 +92,14 @@ func (e *Experiment) Shortened(ctx context.Context, seed uint64) (*Experiment, e
 	}
 }
 
+// LastsAtLeast is how long a live run takes, as far as a brief simulation gets.
+func (e *Experiment) LastsAtLeast(ctx context.Context, seed uint64) time.Duration {
+	ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+	defer cancel()
+	takes, _ := e.lasts(ctx, seed) // The run itself meets any real fault again.
+	return takes
+}
+
 // lasts is how long a live run would take, from its start, if it had no overhead.
 func (e *Experiment) lasts(ctx context.Context, seed uint64) (time.Duration, error) {
 	var end job.Time
@@ -100,7 +108,7 @@ func (e *Experiment) lasts(ctx context.Context, seed uint64) (time.Duration, err
 			end = max(end, event.Outcome().Finished)
 		}
 	}})
-	return time.Duration(float64(end) / e.Speed()), err
+	return time.Duration(min(float64(end)/e.Speed(), math.MaxInt64/2)), err
 }
 
 func (e *Experiment) anyTask(is func(*pipeline.Task) bool) bool {

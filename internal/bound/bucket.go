@@ -9,7 +9,7 @@ import (
 
 // slack forgives rounding, in ns of work, so that arrivals at exactly the rate never wait.
 // It is owed like any other work, so it does not add up.
-const slack = 0.5
+const slack = 0.25
 
 // bucket is one server's token bucket. Tokens are nanoseconds of work.
 type bucket struct {
@@ -113,7 +113,7 @@ func (m *Meter) Level(server string) (work time.Duration, at job.Time) {
 	return 0, 0
 }
 
-// Burst is the least b so far, and the server that needs it.
+// Burst is the least b so far, to the nearest nanosecond, and the server that needs it.
 func (m *Meter) Burst() (b time.Duration, server string) {
-	return time.Duration(min(math.Ceil(m.burst-slack), 1<<62)), m.server
+	return time.Duration(min(math.Round(m.burst), 1<<62)), m.server
 }

@@ -82,7 +82,7 @@ func (s *system) irregular() *pipeline.Flow {
 // would do at any higher rate.
 func (s *system) imply(rate, burst float64) {
 	switch {
-	case rate == unlimited:
+	case rate == unlimited, s.layers == 0:
 	case s.Rate > 0 && snap(rate/s.Rate) > 1:
 		s.obstruct("ask about a rate of "+number(rate)+" or more", "the periodic arrivals come at a rate of %s, so they obey no bound with a rate of %v", number(rate), s.Rate)
 	default:

@@ -25,14 +25,16 @@ type Simulated struct {
 	Verdict      report.Verdict `json:"verdict"`
 }
 
-// A simulation takes no more jobs once it has so many, or once they may have so many tasks.
+// A simulation takes no more jobs once it has so many, or they have so many tasks. It also stops
+// before a job that alone would take too long.
 const (
 	simulatedJobs  = 5000
-	simulatedTasks = 40_000
+	simulatedTasks = 20_000
+	largestJob     = 200_000
 )
 
 // Simulate sets r.Simulated from a short run of the trace, or else of the greedy adversary if there
-// is a gate, or else of the flows' arrivals. It leaves it nil if there is no load to make.
+// is a gate, or else of the flows' arrivals. It leaves it nil if there is no job to simulate.
 func (r *Result) Simulate(ctx context.Context) error {
 	s := r.system
 	p, load, arrivals := s.load()
@@ -101,13 +103,17 @@ func (f *shortFeed) Next(now job.Time, gate *bound.Gate) (*msg.Job, job.Time, er
 		return nil, job.Never, io.EOF
 	}
 	j, wake, err := f.Feed.Next(now, gate)
-	if j != nil {
-		f.jobs++
-		for round := range roundsOf(&j.Job) {
-			for i := range j.Graph.Len() {
-				f.tasks += max(instancesOf(&j.Job, round, i), 1)
+	if j == nil {
+		return nil, wake, err
+	}
+	tasks := 0
+	for round := range roundsOf(&j.Job) {
+		for i := range j.Graph.Len() {
+			if tasks += max(instancesOf(&j.Job, round, i), 1); tasks > largestJob {
+				return nil, job.Never, io.EOF
 			}
 		}
 	}
-	return j, wake, err
+	f.jobs, f.tasks = f.jobs+1, f.tasks+tasks
+	return j, wake, nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"sort"
 	"strconv"
 	"strings"
@@ -51,7 +52,11 @@ func (s *system) overload() *obstacle {
 		return s.overloadOf(at)
 	}
 	if at := s.first(func(*server) bool { return true }); s.gated() && s.rate > 1 && s.open {
-		return &obstacle{fmt.Sprintf("the bound admits %s of what a server such as %q can do", render.Percent(s.rate), at.Name), s.mend()}
+		reason := fmt.Sprintf("the bound admits %s of what a server such as %q can do", render.Percent(s.rate), at.Name)
+		if s.obstacle != nil {
+			return &obstacle{reason, "bring the bound's rate below 1, and " + s.obstacle.fix}
+		}
+		return &obstacle{reason, s.mend()}
 	}
 	return nil
 }
@@ -112,6 +117,9 @@ func (s *system) failedPremise() string {
 	if s.cycle == nil {
 		return fmt.Sprintf("at a rate of exactly 1, %s without a guard on server %q needs tasks of more than 0s, and no preemption, shares, limit or each", at.spec.Name, at.Name)
 	}
+	if i := slices.IndexFunc(s.cycle, func(at *server) bool { return at.guard() == unlimited }); i >= 0 {
+		at = s.cycle[i]
+	}
 	return fmt.Sprintf("the topology has the cycle %s, and server %q runs %s without a guard", s.cycleText(), at.Name, at.spec.Name)
 }
 
@@ -137,7 +145,7 @@ func (s *system) rateTooHigh(at *server, rate float64) string {
 }
 
 func (s *system) cycleText() string {
-	return quoted(append(s.cycle[:len(s.cycle):len(s.cycle)], s.cycle[0]), " → ")
+	return quoted(slices.Concat(s.cycle, s.cycle[:1]), " → ")
 }
 
 // quoted lists the names of servers. It leaves out the middle of a long list.

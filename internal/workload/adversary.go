@@ -145,18 +145,14 @@ const defaultBurstJobs = 10
 // Saturate returns a copy of a pipeline in which each flow's jobs arrive as early as the bound allows.
 // A rate or burst above 0 replaces the bound's. Without a bound they default to 0.9 and ten jobs.
 func Saturate(p *pipeline.Pipeline, rate float64, burst time.Duration) (*pipeline.Pipeline, error) {
-	flows, err := p.Define()
-	if err != nil {
-		return nil, err
-	}
 	p = p.Clone()
 	var largest time.Duration
-	for i, f := range flows {
-		p.Flows[i].Arrivals = nil
+	for i := range p.Flows {
+		f := &p.Flows[i]
+		f.Arrivals = nil
 		// The bound puts no limit on jobs that bring no work.
-		if f.Graph != nil && largestWork(f.Graph) > 0 {
-			p.Flows[i].Arrivals = &pipeline.Arrivals{Process: pipeline.Greedy}
-			largest = max(largest, largestWork(f.Graph))
+		if work := largestWork(f.Tasks); work > 0 {
+			f.Arrivals, largest = &pipeline.Arrivals{Process: pipeline.Greedy}, max(largest, work)
 		}
 	}
 	if largest == 0 {
@@ -166,5 +162,8 @@ func Saturate(p *pipeline.Pipeline, rate float64, burst time.Duration) (*pipelin
 		p.Bound = &pipeline.Bound{Rate: adversaries["greedy"].rate, Burst: defaultBurstJobs * min(largest, job.MaxDuration/defaultBurstJobs)}
 	}
 	p.Bound.Rate, p.Bound.Burst = cmp.Or(rate, p.Bound.Rate), cmp.Or(burst, p.Bound.Burst)
+	if rate == 0 && burst == 0 {
+		return p, nil
+	}
 	return p, p.Validate()
 }

@@ -39,7 +39,7 @@ func Generate(p *pipeline.Pipeline, flows []*job.Flow, extent Extent) (Workload,
 			return nil, fmt.Errorf("flow %q has arrivals but no tasks", f.Name)
 		case f.Arrivals.Process == pipeline.Greedy && extent.Jobs <= 0 && instant(flows[i].Graph):
 			return nil, fmt.Errorf("flow %q is greedy and its jobs take no time, so give a number of jobs rather than a duration", f.Name)
-		case f.Arrivals.Process == pipeline.Greedy && extent.Jobs <= 0 && p.Bound != nil && largestWork(flows[i].Graph) > p.Bound.Burst:
+		case f.Arrivals.Process == pipeline.Greedy && extent.Jobs <= 0 && p.Bound != nil && largestWork(f.Tasks) > p.Bound.Burst:
 			return nil, fmt.Errorf("flow %q is greedy and its average job is larger than the burst, so give a number of jobs rather than a duration", f.Name)
 		default:
 			g.flows = append(g.flows, arrivals{Arrivals: *f.Arrivals, flow: flows[i]})
@@ -61,13 +61,16 @@ func instant(g *job.Graph) bool {
 	return true
 }
 
-// largestWork is the most work that a graph's average job has on one server when it is injected.
-func largestWork(g *job.Graph) time.Duration {
-	work := make([]job.Time, len(g.Servers()))
-	for i := range g.Len() {
-		work[g.ServerOf(i)] = work[g.ServerOf(i)].Add(g.Task(i).Mean())
+// largestWork is the most work that a flow's average job has on one server when it is injected.
+func largestWork(tasks []pipeline.Task) time.Duration {
+	var largest job.Time
+	work := map[string]job.Time{}
+	for i := range tasks {
+		t := &tasks[i]
+		work[t.Server] = work[t.Server].Add(t.Time.Average())
+		largest = max(largest, work[t.Server])
 	}
-	return time.Duration(slices.Max(work))
+	return time.Duration(largest)
 }
 
 type generated struct {

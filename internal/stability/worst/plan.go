@@ -73,8 +73,13 @@ func (s *space) mostTasks() (most int) {
 	for _, f := range s.flows {
 		tasks, shape := 0, f.Graph.Shape()
 		for _, t := range shape.Tasks {
-			if tasks++; t.Each != nil {
-				tasks += t.Each.Max - 1
+			switch {
+			case t.Each == nil:
+				tasks++
+			case t.Each.Count == nil:
+				tasks += t.Each.Max
+			default:
+				tasks += min(t.Each.Count.Max, t.Each.Max)
 			}
 		}
 		if shape.Repeat != nil {

@@ -63,10 +63,12 @@ type Result struct {
 }
 
 // A trace has by default so many jobs, or fewer if they would have more than so many tasks.
+// It has the fewest only if they stay within maxTasks, which also limits one job.
 const (
 	defaultJobs  = 3000
 	defaultTasks = 24_000
 	fewestJobs   = 20
+	maxTasks     = 500_000
 )
 
 // Search attacks a valid pipeline. If ctx is done after the first try, it returns the worst so far.
@@ -112,7 +114,11 @@ func newSearch(victim *pipeline.Pipeline, opts Options) (*search, error) {
 		return nil, err
 	}
 	space := newSpace(p, flows, rand.New(rand.NewPCG(opts.Seed, 0)))
-	space.jobs = cmp.Or(opts.Jobs, min(max(defaultTasks/space.mostTasks(), fewestJobs), defaultJobs))
+	tasks := space.mostTasks()
+	if tasks > maxTasks {
+		return nil, fmt.Errorf("with each and repeat a job can have %d tasks, and the limit for a search is %d", tasks, maxTasks)
+	}
+	space.jobs = cmp.Or(opts.Jobs, min(max(defaultTasks/tasks, fewestJobs), maxTasks/tasks, defaultJobs))
 	return &search{
 		Options: opts, space: space, config: sim.Config{Pipeline: p, Flows: flows, Seed: opts.Seed},
 		result: Result{Objective: opts.Objective, Rate: p.Bound.Rate, BurstMS: p.Bound.Burst.Seconds() * 1000},

@@ -197,31 +197,6 @@ func (s *shelf) place(position uint64) Place {
 	return p
 }
 
-// Latest lists the places of ended jobs, newest first: at most limit of those that were answered
-// before the given time, are in one of the states and, unless flow is empty, may be of that flow.
-func (x *Index) Latest(states []ledger.State, flow string, before job.Time, limit int) []Place {
-	type found struct {
-		Place
-		at job.Time
-	}
-	var all []found
-	hash := flowHash(flow)
-	for _, s := range [...]*shelf{&x.completed, &x.failed} {
-		for i, n := len(s.entries)-1, 0; i >= 0 && n < limit; i-- {
-			e, position := &s.entries[i], s.first+uint64(i)
-			if e.at < before && (flow == "" || e.flow == hash) && slices.Contains(states, e.state) && e.key != (key{}) {
-				all, n = append(all, found{s.place(position), e.at}), n+1
-			}
-		}
-	}
-	sort.SliceStable(all, func(i, j int) bool { return all[i].at > all[j].at })
-	places := make([]Place, min(len(all), limit))
-	for i := range places {
-		places[i] = all[i].Place
-	}
-	return places
-}
-
 // Unarchived returns the ended jobs of one archive that wait to be stored, from the position from
 // on, and the position of the first. The jobs no longer change.
 func (x *Index) Unarchived(failed bool, from uint64) (first uint64, jobs []*ledger.Job) {

@@ -50,6 +50,11 @@ func (c *Collector) report() *report.Report {
 // Run works until ctx is done or [Config.Finished] has been called. ready is called when the
 // collector first writes, or stands by.
 func (c *Collector) Run(ctx context.Context, ready func()) error {
+	stopAnswering, err := c.listen()
+	if err != nil {
+		return err
+	}
+	defer stopAnswering()
 	var background sync.WaitGroup
 	defer background.Wait()
 	ctx, cancel := context.WithCancel(ctx)

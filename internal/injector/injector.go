@@ -133,6 +133,11 @@ func (t *term) work(ctx context.Context, ready func()) error {
 			return err
 		}
 	}
+	answered, err := t.listen(ctx)
+	if err != nil {
+		return err
+	}
+	background.Go(answered)
 	ready()
 
 	alarm := t.log.Clock.NewAlarm(t.nudge)

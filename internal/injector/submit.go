@@ -52,6 +52,8 @@ type Submission struct {
 	// Arrived and Origin are for a job from a source. Any other arrives as it is submitted.
 	Arrived job.Time
 	Origin  *msg.Origin
+	// Fault, if set, is why the job has been turned away already. It becomes the receipt's error.
+	Fault error
 }
 
 // Receipt is the answer to a submission.
@@ -148,6 +150,10 @@ func (t *term) admit(j *msg.Job) error {
 func (in *Injector) newJob(s *Submission) (*msg.Job, error) {
 	flow := in.flows[s.Flow]
 	switch {
+	case s.Fault != nil:
+		return nil, s.Fault
+	case s.Flow == "":
+		return nil, fmt.Errorf("%w: flow is missing", ErrInvalid)
 	case flow == nil:
 		return nil, fmt.Errorf("%w %.100q%s", ErrUnknownFlow, s.Flow, suggest.Hint(s.Flow, slices.Sorted(maps.Keys(in.flows))))
 	case flow.Graph == nil:

@@ -1,0 +1,120 @@
+// Package api is what clients and a live pipeline say to each other over NATS: the requests, the
+// answers, and the way that both travel.
+//
+// Every request has a JSON form, which people write and HTTP shares. Submitting and waiting also
+// have a binary form that carries many jobs at once.
+package api
+
+import (
+	"time"
+
+	"github.com/weir/weir/pkg/job"
+)
+
+// Limits on requests and answers.
+const (
+	// MaxRequestBytes leaves room for the largest payload in base64.
+	MaxRequestBytes = job.MaxValueBytes/3*4 + 1<<20
+	MaxAnswerBytes  = 256 << 20
+	// MaxBatch limits the jobs in one binary request.
+	MaxBatch = 8192
+	MaxWait  = 10 * time.Minute
+
+	DefaultPage = 50
+	MaxPage     = 1000
+)
+
+// Op says what a JSON request asks for.
+type Op string
+
+// The injector takes the first three, and collectors the rest.
+const (
+	OpSubmit Op = "submit"
+	OpCancel Op = "cancel"
+	OpRetry  Op = "retry"
+
+	OpGet    Op = "get"
+	OpList   Op = "list"
+	OpReport Op = "report"
+	OpStatus Op = "status"
+	// OpHistory is OpList for ended jobs, answered with a [History].
+	OpHistory Op = "history"
+)
+
+// Submission is a job that someone wants run.
+type Submission struct {
+	// ID makes the submission idempotent. If it is empty the job gets a new one.
+	ID, Flow, Key string
+	Data          Value
+	Headers       map[string]string
+	// Target and Priority replace the flow's, if they are set.
+	Target   time.Duration
+	Priority *int
+}
+
+// Receipt is the answer to a submission, a cancel or a retry.
+type Receipt struct {
+	ID string `json:"id"`
+	// Known is set if a job had the id already, so that nothing was added.
+	Known bool `json:"known"`
+	// Err is nil if the job is durable.
+	Err error `json:"-"`
+}
+
+// Result is how a job was answered.
+type Result struct {
+	State  State
+	Output Value
+	// Reason says why the job failed.
+	Reason string
+	Delay  time.Duration
+	// Err is set if the job, or its output, could not be had.
+	Err error
+}
+
+// Filter picks a page of jobs. Its zero value picks the first page of all.
+type Filter struct {
+	State State  `json:"state,omitempty"`
+	Flow  string `json:"flow,omitempty"`
+	// Limit is the size of the page: 50 if it is 0, and at most 1,000.
+	Limit int `json:"limit,omitempty"`
+	// After is the Next of the page before.
+	After string `json:"after,omitempty"`
+}
+
+// Page is part of a list of jobs: those that have not ended and then the others, each newest first.
+type Page struct {
+	Jobs []Summary `json:"jobs"`
+	// Next is empty on the last page. A page that has one may still be short.
+	Next string `json:"next,omitempty"`
+}
+
+// History is a page of ended jobs as the log's records, without payloads and outputs.
+type History struct {
+	Records []byte `json:"records"`
+	Next    string `json:"next,omitempty"`
+}
+
+// Status says who does a pipeline's work.
+type Status struct {
+	Pipeline string   `json:"pipeline"`
+	Flows    []string `json:"flows"`
+	Roles    []Role   `json:"roles"`
+}
+
+// The kinds of role.
+const (
+	RoleInjector  = "injector"
+	RoleCollector = "collector"
+	RoleNode      = "node"
+)
+
+// Role is work that one process at a time does.
+type Role struct {
+	// Role is "injector", "collector" or "node". A node's has a Server.
+	Role   string `json:"role"`
+	Server string `json:"server,omitempty"`
+	// Owner is HOST:PID, or empty if no process holds the role. Alive is set if it answers.
+	Owner string `json:"owner"`
+	Alive bool   `json:"alive"`
+}

@@ -1,0 +1,125 @@
+package api
+
+import "time"
+
+// State is how a job stands. Only Pending ever changes, unless the job is retried.
+type State string
+
+// The states of a job.
+const (
+	Pending   State = "pending"
+	Completed State = "completed"
+	Failed    State = "failed"
+	Cancelled State = "cancelled"
+)
+
+// Summary is a job without its tasks and values.
+type Summary struct {
+	ID      string    `json:"id"`
+	Flow    string    `json:"flow"`
+	State   State     `json:"state"`
+	Key     string    `json:"key,omitempty"`
+	Arrived time.Time `json:"arrived"`
+	// DelayMS runs from arrival to the answer or, for a pending job, to now.
+	DelayMS  float64 `json:"delay_ms"`
+	TargetMS float64 `json:"target_ms,omitempty"`
+	// Late is set if the delay is past the target.
+	Late bool `json:"late,omitempty"`
+	// Error says why the job failed.
+	Error string `json:"error,omitempty"`
+}
+
+// Job is all that is known of a job.
+type Job struct {
+	Summary
+	Priority int               `json:"priority,omitempty"`
+	Headers  map[string]string `json:"headers,omitempty"`
+	// Run counts from 1, and rises with each retry of the job.
+	Run int `json:"run"`
+	// DataOmitted and OutputOmitted say why the value is left out, if it is: "large" or "expired".
+	Data          Value   `json:"data,omitzero"`
+	DataOmitted   Omitted `json:"data_omitted,omitempty"`
+	Output        Value   `json:"output"`
+	OutputOmitted Omitted `json:"output_omitted,omitempty"`
+	// Spent is where the delay went: the sum of the times along the critical path.
+	Spent Times `json:"spent"`
+	// CriticalPath names, first to last, the tasks that each held up the next.
+	CriticalPath []string `json:"critical_path"`
+	// Tasks has each task of each round. TasksOmitted counts those of earlier rounds that are left out.
+	Tasks        []Task `json:"tasks"`
+	TasksOmitted int    `json:"tasks_omitted,omitempty"`
+}
+
+// Omitted says why a value is not shown.
+type Omitted string
+
+// The reasons.
+const (
+	OmittedLarge   Omitted = "large"
+	OmittedExpired Omitted = "expired"
+)
+
+// Times says how a task, or a path of tasks, spent its time.
+type Times struct {
+	GateMS float64 `json:"gate_ms"`
+	// DependenciesMS runs from the start of the round until the task is feasible. Along a path it is 0.
+	DependenciesMS float64 `json:"dependencies_ms"`
+	// DelayMS is the activation delay, and the backoff between attempts.
+	DelayMS   float64 `json:"delay_ms"`
+	QueueMS   float64 `json:"queue_ms"`
+	RunningMS float64 `json:"running_ms"`
+	// ActiveMS is for an attempt that has not ended. The log does not say whether that waits or runs.
+	ActiveMS float64 `json:"active_ms,omitempty"`
+}
+
+// Task is one task in one round. If it fans out, its Times are those of the instance that ended last.
+type Task struct {
+	Name   string `json:"name"`
+	Server string `json:"server"`
+	// Round counts from 1.
+	Round int `json:"round"`
+	// State is "blocked", "active", "completed", "failed", "skipped" or "cancelled".
+	State         string  `json:"state"`
+	Label         string  `json:"label,omitempty"`
+	Output        Value   `json:"output,omitzero"`
+	OutputOmitted Omitted `json:"output_omitted,omitempty"`
+	// Error is that of the last attempt, if that failed.
+	Error string `json:"error,omitempty"`
+	// Kept is set if the task was done by an earlier run of the job, and took no time in this one.
+	Kept     bool `json:"kept,omitempty"`
+	Critical bool `json:"critical,omitempty"`
+	Times
+	// Instances counts those of a task that fans out.
+	Instances *Instances `json:"instances,omitempty"`
+	// Attempts lists those that have ended. Of very many it has the last failures and the last others.
+	Attempts        []Attempt `json:"attempts"`
+	AttemptsOmitted int       `json:"attempts_omitted,omitempty"`
+}
+
+// The states of a task.
+const (
+	TaskBlocked   = "blocked"
+	TaskActive    = "active"
+	TaskCompleted = "completed"
+	TaskFailed    = "failed"
+	TaskSkipped   = "skipped"
+	TaskCancelled = "cancelled"
+)
+
+// Instances counts the instances of a task.
+type Instances struct {
+	Total     int `json:"total"`
+	Completed int `json:"completed"`
+	Failed    int `json:"failed"`
+}
+
+// Attempt is one attempt that has ended.
+type Attempt struct {
+	// Attempt counts from 1, and Instance from 0.
+	Attempt   int       `json:"attempt"`
+	Instance  *int      `json:"instance,omitempty"`
+	Started   time.Time `json:"started"`
+	QueueMS   float64   `json:"queue_ms"`
+	RunningMS float64   `json:"running_ms"`
+	Error     string    `json:"error,omitempty"`
+}

@@ -1,0 +1,128 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/internal/journal"
+	"github.com/weir/weir/internal/report"
+	"github.com/weir/weir/pkg/job"
+)
+
+// Get says how to look at a job.
+type Get struct {
+	// Wait is how long to wait for a pending job's result first.
+	Wait time.Duration
+	// Full adds the payload and the tasks' outputs even if they are large.
+	Full bool
+}
+
+// Job describes a job, as of no earlier than the call.
+func (c *Client) Job(ctx context.Context, id string, how Get) (*api.Job, error) {
+	if err := checkID(id); err != nil {
+		return nil, err
+	}
+	if how.Wait > 0 {
+		waiting, cancel := context.WithTimeout(ctx, how.Wait)
+		defer cancel()
+		if err := c.waitAll(waiting, []string{id}, true)[0].Err; err != nil && waiting.Err() == nil {
+			return nil, err
+		}
+	}
+	return ask[api.Job](ctx, c, api.Question{Op: api.OpGet, ID: id, Full: how.Full})
+}
+
+// checkID keeps JSON from turning an id that no job can have into one that some job may.
+func checkID(id string) error {
+	if !utf8.ValidString(id) || len(id) > job.MaxNameBytes {
+		return api.NotFound.Errorf("no job can have the id %.100q", id)
+	}
+	return nil
+}
+
+// Cancel ends a pending job. A job that has been cancelled already is left as it is.
+func (c *Client) Cancel(ctx context.Context, id string) error { return c.change(ctx, api.OpCancel, id) }
+
+// Retry runs a failed or cancelled job again, from the tasks that did not succeed.
+func (c *Client) Retry(ctx context.Context, id string) error { return c.change(ctx, api.OpRetry, id) }
+
+func (c *Client) change(ctx context.Context, op api.Op, id string) error {
+	if err := checkID(id); err != nil {
+		return err
+	}
+	_, err := ask[api.Receipt](ctx, c, api.Question{Op: op, ID: id})
+	return err
+}
+
+// List gives a page of jobs.
+func (c *Client) List(ctx context.Context, f api.Filter) (*api.Page, error) {
+	return ask[api.Page](ctx, c, api.Question{Op: api.OpList, Filter: f})
+}
+
+// Report gives the pipeline's report.
+func (c *Client) Report(ctx context.Context) (*report.Report, error) {
+	return ask[report.Report](ctx, c, api.Question{Op: api.OpReport})
+}
+
+// Status tells who holds each role, and whether they answer.
+func (c *Client) Status(ctx context.Context) (*api.Status, error) {
+	return ask[api.Status](ctx, c, api.Question{Op: api.OpStatus})
+}
+
+// OnlyPipeline finds the name of a broker's one pipeline. It needs permission to list streams.
+func OnlyPipeline(ctx context.Context, nc *nats.Conn) (string, error) {
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	var names []string
+	streams := js.StreamNames(ctx)
+	for stream := range streams.Name() {
+		if name, isLog := strings.CutPrefix(stream, journal.StreamName("")); isLog {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	switch err := streams.Err(); {
+	case err != nil && !errors.Is(err, jetstream.ErrEndOfData):
+		return "", fmt.Errorf("the broker did not list its pipelines, so name one: %w", err)
+	case len(names) == 0:
+		return "", api.Unavailable.Errorf("the broker has no pipeline")
+	case len(names) > 1:
+		return "", api.Invalid.Errorf("the broker has %d pipelines, so name one of: %.1000s", len(names), strings.Join(names, ", "))
+	}
+	return names[0], nil
+}
+
+// All yields the jobs of one page after another. It stops after an error.
+func (c *Client) All(ctx context.Context, f api.Filter) iter.Seq2[api.Summary, error] {
+	return func(yield func(api.Summary, error) bool) {
+		for f := f; ; f.Limit = api.MaxPage {
+			page, err := c.List(ctx, f)
+			if err != nil {
+				yield(api.Summary{}, err)
+				return
+			}
+			for _, j := range page.Jobs {
+				if !yield(j, nil) {
+					return
+				}
+			}
+			if f.After = page.Next; page.Next == "" {
+				return
+			}
+		}
+	}
+}

@@ -196,7 +196,7 @@ func (r *Reader) newWriter(ctx context.Context, role Role) (*Writer, error) {
 	w := &Writer{reader: r, slot: role.Slot, epoch: rand.Uint64() | 1, last: tail, Previous: tail}
 	// A writer outlives ctx, so that its role can drain.
 	w.ctx, w.stop = context.WithCancelCause(context.WithoutCancel(ctx))
-	r.writers[w] = struct{}{}
+	r.writers[w.epoch] = w
 	return w, nil
 }
 
@@ -205,7 +205,7 @@ func (r *Reader) retire(w *Writer) {
 	w.running.Wait()
 	r.Lock()
 	defer r.Unlock()
-	delete(r.writers, w)
+	delete(r.writers, w.epoch)
 }
 
 // claim returns once the claim has been read back, and with it all that former owners committed.

@@ -64,8 +64,9 @@ type Reader struct {
 	log      *Log
 	position Position
 	// moved is closed at the next message, if anyone waits for it.
-	moved   chan struct{}
-	writers map[*Writer]struct{}
+	moved chan struct{}
+	// writers holds this process's own, by epoch.
+	writers map[uint64]*Writer
 
 	decoder msg.Decoder
 	records []msg.Record
@@ -73,7 +74,7 @@ type Reader struct {
 
 // NewReader returns a reader at the start of the log.
 func (l *Log) NewReader() *Reader {
-	return &Reader{log: l, position: Position{Tails: map[string]Tail{}}, writers: map[*Writer]struct{}{}}
+	return &Reader{log: l, position: Position{Tails: map[string]Tail{}}, writers: map[uint64]*Writer{}}
 }
 
 // Position returns a copy of the position. The caller holds the lock.
@@ -89,6 +90,9 @@ func (r *Reader) Bytes() int64 { return r.position.Bytes }
 // Tail returns the end of a slot. The caller holds the lock.
 func (r *Reader) Tail(slot string) Tail { return r.position.Tails[slot] }
 
+// Holds reports whether this process owns a slot, as of the position. The caller holds the lock.
+func (r *Reader) Holds(slot string) bool { return r.writers[r.Tail(slot).Epoch] != nil }
+
 // Seek moves to a checkpoint's position, while Follow is not running. The caller holds the lock.
 // The reader's writers stop, since what they built on the old position is void.
 func (r *Reader) Seek(p Position) {
@@ -100,7 +104,7 @@ func (r *Reader) Seek(p Position) {
 }
 
 func (r *Reader) stopWriters(cause error) {
-	for w := range r.writers {
+	for _, w := range r.writers {
 		w.stop(cause)
 	}
 }
@@ -177,7 +181,7 @@ func (r *Reader) read(subject string, data []byte, apply func(Commit)) error {
 		return nil
 	}
 	if tail.Number == 0 {
-		for w := range r.writers {
+		for _, w := range r.writers {
 			if w.slot == slot && w.epoch != tail.Epoch && w.claimed {
 				w.stop(ErrFenced)
 			}

@@ -46,6 +46,9 @@ func (a *attempt) run() ending {
 		return a.cannotLoad(err)
 	}
 	ctx := context.Context(a)
+	if trace := a.node.Trace; trace != nil {
+		ctx, req.Headers = trace(ctx, a.round.Job, a.id)
+	}
 	if a.spec.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, a.node.log.Clock.Real(a.spec.Timeout), errTimeout)

@@ -34,6 +34,8 @@ type Config struct {
 	// Grace is how long running tasks may take to finish when the node stops. Any that do not are
 	// handed back, and use up no attempt.
 	Grace time.Duration
+	// Trace, if set, gives the context and the headers for one call of a handler.
+	Trace func(context.Context, *msg.Job, job.Attempt) (context.Context, map[string]string)
 }
 
 // Node runs some of a pipeline's servers, each for as long as it owns it.

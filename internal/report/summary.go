@@ -55,6 +55,14 @@ func (r *Recorder) Report(now job.Time, pending *ledger.Ledger) *Report {
 	return out
 }
 
+// Met counts a flow's jobs that completed within their target.
+func (r *Recorder) Met(flow string) int64 {
+	if f := r.flowNames[flow]; f != nil {
+		return f.Met
+	}
+	return 0
+}
+
 func (r *Recorder) reportFlows(out *Report, waiting []pendingJobs, now job.Time) {
 	var flowCosts moments
 	total := 0.0

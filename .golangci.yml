@@ -23,7 +23,7 @@ linters:
         pure-core:
           files:
             - "**/pkg/{job,qos,policy}/*.go"
-            - "**/internal/{engine,bound,ledger,joins,pqueue,report}/*.go"
+            - "**/internal/{engine,bound,ledger,joins,pqueue,report,reuse,seqmap}/*.go"
             - "!$test"
           deny:
             - {pkg: github.com/nats-io, desc: the core does no I/O}

@@ -27,6 +27,7 @@ type server struct {
 
 // profile is what all jobs of one graph have in common.
 type profile struct {
+	graph *job.Graph
 	// servers and tasks follow Graph.Servers.
 	servers []*server
 	tasks   []int
@@ -38,10 +39,16 @@ type profile struct {
 const maxProfiles = 16_384
 
 func (g *Gate) profile(graph *job.Graph) *profile {
-	if p := g.profiles[graph]; p != nil {
-		return p
+	if g.lastProfile == nil || g.lastProfile.graph != graph {
+		if g.lastProfile = g.profiles[graph]; g.lastProfile == nil {
+			g.lastProfile = g.newProfile(graph)
+		}
 	}
-	p := &profile{tasks: make([]int, len(graph.Servers()))}
+	return g.lastProfile
+}
+
+func (g *Gate) newProfile(graph *job.Graph) *profile {
+	p := &profile{graph: graph, tasks: make([]int, len(graph.Servers()))}
 	for _, name := range graph.Servers() {
 		p.servers = append(p.servers, g.server(name, 1))
 	}

@@ -44,7 +44,9 @@ type Gate struct {
 
 	servers  map[string]*server
 	profiles map[*job.Graph]*profile
-	scratch  []time.Duration
+	// lastProfile saves looking for the profile of most jobs.
+	lastProfile *profile
+	scratch     []time.Duration
 	// reserving lists the servers that have reservations.
 	reserving []*server
 
@@ -124,7 +126,7 @@ func (g *Gate) Offer(j *msg.Job, now job.Time) *Refusal {
 	g.lastSeq++
 	j.Seq, j.Injected = g.lastSeq, now
 	if j.ID == "" {
-		j.ID = "j" + strconv.FormatUint(j.Seq, 10)
+		j.ID = string(strconv.AppendUint(append(make([]byte, 0, 24), 'j'), j.Seq, 10))
 	}
 	g.count(d.profile, 1)
 	switch {

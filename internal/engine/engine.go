@@ -10,6 +10,8 @@ package engine
 
 import (
 	"github.com/weir/weir/internal/pqueue"
+	"github.com/weir/weir/internal/reuse"
+	"github.com/weir/weir/internal/seqmap"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/msg"
 	"github.com/weir/weir/pkg/pipeline"
@@ -47,10 +49,14 @@ type Engine struct {
 	Config
 	servers map[string]*Server
 	plans   map[planKey]*plan
+	// lastPlan saves looking for the plan of most jobs.
+	lastPlan *plan
 	// rounds holds, by Seq, each injected job that has a task on a hosted server.
-	rounds map[uint64]*round
-	tasks  taskPool
-	rates  rates
+	rounds        seqmap.Map[round]
+	tasks         taskPool
+	spareRounds   reuse.Stack[round]
+	spareOutcomes reuse.Stack[msg.Outcome]
+	rates         rates
 	feedback
 
 	// taskTimers end delays, backoffs and emulated work. serverTimers end quanta and rate limits.
@@ -63,7 +69,7 @@ type Engine struct {
 
 // New returns an engine that hosts no server yet.
 func New(cfg Config) (*Engine, error) {
-	e := &Engine{Config: cfg, servers: map[string]*Server{}, plans: map[planKey]*plan{}, rounds: map[uint64]*round{}}
+	e := &Engine{Config: cfg, servers: map[string]*Server{}, plans: map[planKey]*plan{}}
 	specs := map[string]policy.Spec{}
 	for _, s := range cfg.Pipeline.AllServers() {
 		if _, known := specs[s.Policy]; !known {
@@ -130,6 +136,13 @@ func (e *Engine) Hold(s *Server, held bool) {
 	if s.held != held {
 		s.held = held
 		e.reconsider(s)
+	}
+}
+
+// Recycle takes back the outcomes of a job that has ended, if nothing refers to them any more.
+func (e *Engine) Recycle(outcomes []*msg.Outcome) {
+	for _, o := range outcomes {
+		e.spareOutcomes.Put(o)
 	}
 }
 

@@ -46,11 +46,17 @@ const maxPlans = 1024
 const smallPlan = 64
 
 func (e *Engine) plan(j *job.Job) *plan {
-	key := planKey{j.Flow, j.Graph}
-	if p := e.plans[key]; p != nil {
-		return p
+	if key := (planKey{j.Flow, j.Graph}); e.lastPlan == nil || e.lastPlan.planKey != key {
+		if e.lastPlan = e.plans[key]; e.lastPlan == nil {
+			e.lastPlan = e.newPlan(j)
+			e.plans[key] = e.lastPlan
+		}
 	}
-	p := &plan{planKey: key, steps: make([]step, j.Graph.Len()), stale: 1}
+	return e.lastPlan
+}
+
+func (e *Engine) newPlan(j *job.Job) *plan {
+	p := &plan{planKey: planKey{j.Flow, j.Graph}, steps: make([]step, j.Graph.Len()), stale: 1}
 	for _, name := range j.Graph.Servers() {
 		p.servers = append(p.servers, e.Server(name))
 	}
@@ -62,13 +68,13 @@ func (e *Engine) plan(j *job.Job) *plan {
 		}}
 	}
 	p.estimate()
-	e.plans[key] = p
 	return p
 }
 
 func (e *Engine) dropIfUnused(p *plan) {
 	if p.rounds == 0 && len(e.plans) > maxPlans {
 		delete(e.plans, p.planKey)
+		e.lastPlan = nil
 	}
 }
 

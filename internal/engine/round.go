@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/weir/weir/internal/joins"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/pkg/job"
@@ -80,7 +82,7 @@ func (e *Engine) replay(from *ledger.Round, outcomes []*msg.Outcome, only *Serve
 
 // round returns the engine's view of a round, or nil if no hosted server has a part in it.
 func (e *Engine) round(from *ledger.Round) *round {
-	if r := e.rounds[from.Job.Seq]; r != nil {
+	if r := e.rounds.Get(from.Job.Seq); r != nil {
 		return r
 	}
 	p := e.plan(&from.Job.Job)
@@ -95,23 +97,33 @@ func (e *Engine) round(from *ledger.Round) *round {
 	if from.Number == 0 {
 		e.rates.add(p.arrivals, from.Injected)
 	}
-	r := &round{Round: from, plan: p, joins: joins.New(p.graph, nil), tasks: make([]taskState, p.graph.Len())}
-	e.rounds[from.Job.Seq] = r
+	r := e.spareRounds.Get()
+	r.Round, r.plan, r.joins = from, p, joins.New(p.graph, r.joins)
+	r.tasks = slices.Grow(r.tasks, p.graph.Len())[:p.graph.Len()]
+	e.rounds.Add(from.Job.Seq, r)
 	return r
 }
 
+// smallRound is the most tasks of a round that is kept for reuse.
+const smallRound = 16
+
 // End forgets a job. Any of its tasks that have not ended are abandoned.
 func (e *Engine) End(seq uint64) {
-	r := e.rounds[seq]
+	r := e.rounds.Get(seq)
 	if r == nil {
 		return
 	}
 	for i := range r.tasks {
 		e.abandonAll(&r.tasks[i])
 	}
-	delete(e.rounds, seq)
+	e.rounds.Delete(seq)
 	r.plan.rounds--
 	e.dropIfUnused(r.plan)
+	if len(r.tasks) <= smallRound { // tasks that are still stopping do not look at their round again
+		clear(r.tasks)
+		r.Round, r.plan, r.tasks = nil, nil, r.tasks[:0]
+		e.spareRounds.Put(r)
+	}
 }
 
 // Deliver tells the hosted servers of a committed outcome, their own or another's.
@@ -121,7 +133,7 @@ func (e *Engine) Deliver(o *msg.Outcome, now job.Time) { e.DeliverTo(nil, o, now
 // DeliverTo is Deliver for one server only, for a driver in which news reaches servers at different
 // times. That driver must tell each server once, the outcome's own among them.
 func (e *Engine) DeliverTo(only *Server, o *msg.Outcome, now job.Time) {
-	r := e.rounds[o.Seq]
+	r := e.rounds.Get(o.Seq)
 	if r == nil || r.Number != o.Round {
 		return
 	}

@@ -104,7 +104,7 @@ func (e *Engine) makePolicy(s *Server) {
 
 // Drop stops running a server, and forgets all about it that was not committed.
 func (e *Engine) Drop(s *Server) {
-	for _, r := range e.rounds {
+	for _, r := range e.rounds.All {
 		onServer := func(task int) bool { return r.plan.steps[task].server == s }
 		r.joins.Forget(r.Job.Graph, onServer)
 		for i := range r.tasks {

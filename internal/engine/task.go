@@ -79,7 +79,8 @@ func (e *Engine) Finish(t *Task, result Result, now job.Time) {
 	if !e.withdraw(t, now) {
 		return
 	}
-	o := &msg.Outcome{
+	o := e.spareOutcomes.Get()
+	*o = msg.Outcome{
 		Seq: t.round.Job.Seq, Round: t.round.Number, Task: int32(t.Step.Position), Instance: t.Instance,
 		Attempt: t.attempt, Set: t.set, Elements: int32(result.Elements),
 		Active: t.Active, Started: t.started, Finished: now, Work: t.Worked,

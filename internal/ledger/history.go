@@ -26,7 +26,11 @@ func (j *Job) History(yield func(msg.Record) bool) {
 }
 
 // Restore is Apply for the records of histories, which need not be in order of acceptance.
+// A second history of one job replaces the first.
 func (l *Ledger) Restore(record msg.Record) {
+	if r, ok := record.(*msg.Job); ok && l.Job(r.Seq) != nil {
+		l.remove(l.Job(r.Seq))
+	}
 	last := l.LastSeq
 	l.LastSeq = 0
 	l.Apply(record)

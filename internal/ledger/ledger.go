@@ -8,6 +8,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/weir/weir/internal/reuse"
+	"github.com/weir/weir/internal/seqmap"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/msg"
 )
@@ -46,12 +48,13 @@ func (e Event) Outcome() *msg.Outcome { return e.Record.(*msg.Outcome) }
 
 // Ledger holds the jobs that have not ended. The zero Ledger is empty.
 type Ledger struct {
-	jobs map[uint64]*Job
+	jobs seqmap.Map[Job]
 	// list holds the same jobs as they came, with nil for those that have ended since it was last
 	// packed. That is their order in memory too, so it is many times quicker to go through than the map.
 	list   []*Job
 	bytes  int64
 	events []Event
+	spare  reuse.Stack[Job]
 	// LastSeq and LastOrder are the highest that any job has had.
 	LastSeq, LastOrder uint64
 }
@@ -62,7 +65,7 @@ type Ledger struct {
 func (l *Ledger) Apply(record msg.Record) {
 	switch r := record.(type) {
 	case *msg.Outcome:
-		if j := l.jobs[r.Seq]; j != nil && j.expects(r) {
+		if j := l.jobs.Get(r.Seq); j != nil && j.expects(r) {
 			l.attempted(j, r)
 		}
 	case *msg.Job:
@@ -70,11 +73,11 @@ func (l *Ledger) Apply(record msg.Record) {
 			l.arrived(r)
 		}
 	case *msg.Inject:
-		if j := l.jobs[r.Seq]; j != nil && j.Round == nil {
+		if j := l.jobs.Get(r.Seq); j != nil && j.Round == nil {
 			l.injected(j, r)
 		}
 	case *msg.Cancel:
-		if j := l.jobs[r.Seq]; j != nil && j.State == Pending {
+		if j := l.jobs.Get(r.Seq); j != nil && j.State == Pending {
 			l.answer(j, Cancelled, r.At)
 			l.end(j)
 		}
@@ -91,13 +94,13 @@ func (l *Ledger) Events() []Event {
 }
 
 // Len is the number of jobs that have not ended.
-func (l *Ledger) Len() int { return len(l.jobs) }
+func (l *Ledger) Len() int { return l.jobs.Len() }
 
 // Bytes is the size of those jobs' payloads, outputs and errors.
 func (l *Ledger) Bytes() int64 { return l.bytes }
 
 // Job returns the unfinished job with the given Seq, or nil.
-func (l *Ledger) Job(seq uint64) *Job { return l.jobs[seq] }
+func (l *Ledger) Job(seq uint64) *Job { return l.jobs.Get(seq) }
 
 // All yields the unfinished jobs in the order in which the ledger took them in. Jobs may end meanwhile,
 // but none may arrive.
@@ -114,20 +117,25 @@ func (l *Ledger) Sorted() []*Job {
 	return slices.SortedFunc(l.All, func(a, b *Job) int { return cmp.Compare(a.Seq, b.Seq) })
 }
 
+// Recycle takes back a job that has ended, and that nothing refers to any more, nor to its Round.
+func (l *Ledger) Recycle(j *Job) {
+	*j = Job{Outcomes: j.Outcomes[:0], joins: j.joins}
+	l.spare.Put(j)
+}
+
 func (l *Ledger) emit(kind Kind, j *Job) {
 	l.events = append(l.events, Event{Kind: kind, Job: j, Round: j.Round})
 }
 
 func (l *Ledger) arrived(r *msg.Job) {
-	if l.jobs == nil {
-		l.jobs = map[uint64]*Job{}
-	}
-	if len(l.list) > 2*len(l.jobs)+64 {
+	if len(l.list) > 2*l.jobs.Len()+64 {
 		l.pack()
 	}
-	j := &Job{Job: r, position: int32(len(l.list))}
+	j := l.spare.Get()
+	j.Job, j.position = r, int32(len(l.list))
 	l.list = append(l.list, j)
-	l.jobs[r.Seq], l.LastSeq = j, r.Seq
+	l.jobs.Add(r.Seq, j)
+	l.LastSeq = r.Seq
 	l.bytes += recordBytes(r)
 	l.emit(Arrived, j)
 	switch {
@@ -205,19 +213,25 @@ func (l *Ledger) answer(j *Job, state State, at job.Time) {
 }
 
 func (l *Ledger) end(j *Job) {
-	delete(l.jobs, j.Seq)
+	l.remove(j)
+	l.emit(Ended, j)
+}
+
+func (l *Ledger) remove(j *Job) {
+	l.jobs.Delete(j.Seq)
 	l.list[j.position] = nil
 	l.bytes -= recordBytes(j.Job)
 	for _, o := range j.Outcomes {
 		l.bytes -= outcomeBytes(o)
 	}
-	l.emit(Ended, j)
 }
 
 func recordBytes(r *msg.Job) int64 {
 	n := len(r.ID) + len(r.Key) + len(r.Data.Bytes)
-	for key, value := range r.Headers {
-		n += len(key) + len(value)
+	if r.Headers != nil {
+		for key, value := range r.Headers {
+			n += len(key) + len(value)
+		}
 	}
 	return int64(n)
 }

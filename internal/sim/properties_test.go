@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -46,6 +47,22 @@ func TestRandomJobsObeyTheModelUnderEveryPolicy(t *testing.T) {
 				c.CheckBusy(t, ended)
 				c.CheckBound(t, ended)
 			})
+		}
+	}
+}
+
+// With no observer, a simulation reuses the memory of jobs that have ended.
+func TestAnObserverChangesNothing(t *testing.T) {
+	for seed := range uint64(20) {
+		c := jobtest.Random(t, seed, jobtest.Policies[int(seed)%len(jobtest.Policies)], true)
+		c.Pipeline.Overhead.Hop = time.Duration(seed%2) * time.Millisecond
+		watched, _ := play(t, c, c.Generate(t, 200), seed)
+		alone, err := sim.Run(t.Context(), sim.Config{Pipeline: c.Pipeline, Flows: c.Flows, Workload: c.Generate(t, 200), Seed: seed})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if !reflect.DeepEqual(watched, alone.Report) {
+			t.Errorf("seed %d: the reports differ:\n%+v\n%+v", seed, watched, alone.Report)
 		}
 	}
 }

@@ -72,6 +72,8 @@ type simulation struct {
 	observe  func(ledger.Event)
 	// log holds the records of this instant that have not been applied.
 	log []msg.Record
+	// jobEnded is set if one has since the pump last ran, which may have made room.
+	jobEnded bool
 }
 
 // arrivalsAtOnce is how many jobs are offered between looks at the context.
@@ -102,7 +104,8 @@ func (s *simulation) run(ctx context.Context) error {
 func (s *simulation) step(ctx context.Context) error {
 	s.network.deliver(s.now)
 	s.settle()
-	for {
+	for s.jobEnded || s.pump.Wake() <= s.now {
+		s.jobEnded = false
 		if err := s.pump.Step(s.now, arrivalsAtOnce); err != nil {
 			return err
 		}
@@ -139,11 +142,17 @@ func (s *simulation) handle(e ledger.Event) {
 		s.network.send(e.Job.Graph, e.Outcome(), s.now)
 	case ledger.Ended:
 		s.engine.End(e.Job.Seq)
+		s.jobEnded = true
 	}
 	s.pump.Gate.Observe(e, s.now)
 	s.recorder.Observe(e)
-	if s.observe != nil {
+	switch {
+	case s.observe != nil:
 		s.observe(e)
+	case e.Kind == ledger.Ended && s.network.inFlight.Len() == 0:
+		// With no observer and no message on its way, this was the last that anyone saw of the job.
+		s.engine.Recycle(e.Job.Outcomes)
+		s.ledger.Recycle(e.Job)
 	}
 }
 

@@ -72,17 +72,17 @@ func (p *Pump) Step(now job.Time, limit int) error {
 		j, wake, err := p.Feed.Next(now, p.Gate)
 		p.feedWake = wake
 		switch {
-		case errors.Is(err, io.EOF):
-			p.Feed = nil
-			p.Emit(&msg.RunEnd{At: now})
-		case err != nil:
-			return err
-		case j == nil:
+		case err == nil && j == nil:
 			return nil
-		default:
+		case err == nil:
 			if p.Offer(j, now) != nil {
 				p.Emit(Rejection(&j.Job, now))
 			}
+		case errors.Is(err, io.EOF):
+			p.Feed = nil
+			p.Emit(&msg.RunEnd{At: now})
+		default:
+			return err
 		}
 	}
 	return nil

@@ -1,5 +1,5 @@
-// Package testenv runs real NATS brokers and clusters inside a test. They listen on loopback, keep
-// their data in a temporary folder, and stop when the test ends.
+// Package testenv runs real pipelines, NATS brokers and clusters inside a test. They listen on
+// loopback, keep their data in a temporary folder, and stop when the test ends.
 //
 // A function that cannot do its work fails the test, so call it from the test's own goroutine.
 package testenv

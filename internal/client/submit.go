@@ -41,7 +41,7 @@ type note struct {
 // Submit returns once the job is durable. The receipt has the job's id even with an error.
 func (c *Client) Submit(ctx context.Context, s api.Submission) (api.Receipt, error) {
 	var receipt [1]api.Receipt
-	c.submitSome(ctx, []api.Submission{s}, receipt[:])
+	_, _ = c.submitSome(ctx, []api.Submission{s}, receipt[:]) // the receipt has the error
 	return receipt[0], receipt[0].Err
 }
 

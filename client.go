@@ -1,0 +1,172 @@
+package weir
+
+import (
+	"context"
+	"fmt"
+	"iter"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/client"
+)
+
+// Client submits jobs to a running pipeline, and asks about them. Share one: it is safe for
+// concurrent use, and sends concurrent calls together.
+//
+// It rides out restarts and takeovers by asking again, for up to 30 s, and never makes two jobs of one.
+type Client struct {
+	client *client.Client
+	// own is the connection, if the client opened it.
+	own *nats.Conn
+}
+
+// Connect opens a connection to a broker, and returns a client of the named pipeline there. The URL
+// may hold a token or a password, and list several brokers. An empty one is that of a default
+// "weir serve" on this host. An empty name stands for the broker's only pipeline.
+func Connect(ctx context.Context, url, pipeline string) (*Client, error) {
+	nc, err := broker.Connect(ctx, broker.Dial{URL: url, Name: "weir client", Log: newLogger(nil)})
+	if err != nil {
+		return nil, err
+	}
+	if pipeline == "" {
+		pipeline, err = client.OnlyPipeline(ctx, nc)
+	}
+	var c *Client
+	if err == nil {
+		c, err = NewClient(nc, pipeline)
+	}
+	if err != nil {
+		nc.Close()
+		return nil, err
+	}
+	c.own = nc
+	return c, nil
+}
+
+// NewClient returns a client of the named pipeline on a connection of yours, which it never closes.
+func NewClient(nc *nats.Conn, pipeline string) (*Client, error) {
+	if nc == nil {
+		return nil, invalid("the connection is nil")
+	}
+	c, err := client.New(nc, pipeline, client.DefaultPatience)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{client: c}, nil
+}
+
+// Close ends all calls with [ErrClosed]. Jobs that were accepted run on.
+func (c *Client) Close() {
+	if c.client.Close(); c.own != nil {
+		c.own.Close()
+	}
+}
+
+// Submit returns once the job is durable.
+func (c *Client) Submit(ctx context.Context, job Job) (Receipt, error) {
+	s, err := job.submission()
+	if err != nil {
+		return Receipt{ID: job.ID, Err: err}, err
+	}
+	receipt, err := c.client.Submit(ctx, s)
+	return Receipt(receipt), err
+}
+
+// SubmitAll submits jobs in order, many times as fast as one by one, and returns a receipt for each.
+// A job that is turned away stops no other, and the error is then the first receipt's that has one.
+// But if some Data cannot be encoded, nothing is submitted and there are no receipts.
+func (c *Client) SubmitAll(ctx context.Context, jobs []Job) ([]Receipt, error) {
+	all, err := submissions(jobs)
+	if err != nil {
+		return nil, err
+	}
+	receipts := make([]Receipt, len(jobs))
+	for i, r := range c.client.SubmitAll(ctx, all) {
+		receipts[i], err = Receipt(r), firstError(err, i, r.Err)
+	}
+	return receipts, err
+}
+
+// Wait returns once a job has its answer. The error is the result's.
+func (c *Client) Wait(ctx context.Context, id string) (Result, error) {
+	result := newResult(id, c.client.WaitAll(ctx, []string{id})[0])
+	return result, result.Err
+}
+
+// WaitAll returns a result for each id, once all have one or ctx is done. The error is the first
+// result's that has one.
+func (c *Client) WaitAll(ctx context.Context, ids []string) (results []Result, err error) {
+	results = make([]Result, len(ids))
+	for i, r := range c.client.WaitAll(ctx, ids) {
+		results[i] = newResult(ids[i], r)
+		err = firstError(err, i, results[i].Err)
+	}
+	return results, err
+}
+
+// Run submits a job and waits for it. If ctx ends first, the job runs on.
+func (c *Client) Run(ctx context.Context, job Job) (Result, error) {
+	receipt, err := c.Submit(ctx, job)
+	if err != nil {
+		return Result{ID: receipt.ID, Err: err}, err
+	}
+	return c.Wait(ctx, receipt.ID)
+}
+
+// RunAll is SubmitAll and WaitAll in one, and costs less. A job that was turned away has that error
+// in its result, and no State.
+func (c *Client) RunAll(ctx context.Context, jobs []Job) ([]Result, error) {
+	all, err := submissions(jobs)
+	if err != nil {
+		return nil, err
+	}
+	receipts, answers := c.client.RunAll(ctx, all)
+	results := make([]Result, len(jobs))
+	for i, r := range answers {
+		results[i] = newResult(receipts[i].ID, r)
+		err = firstError(err, i, results[i].Err)
+	}
+	return results, err
+}
+
+func submissions(jobs []Job) (all []api.Submission, err error) {
+	all = make([]api.Submission, len(jobs))
+	for i := range jobs {
+		if all[i], err = jobs[i].submission(); err != nil {
+			return nil, firstError(nil, i, err)
+		}
+	}
+	return all, nil
+}
+
+func firstError(first error, position int, err error) error {
+	if first != nil || err == nil {
+		return first
+	}
+	return fmt.Errorf("the job at index %d: %w", position, err)
+}
+
+// Get describes a job as it stands, with its payload and the output of every task.
+func (c *Client) Get(ctx context.Context, id string) (*JobInfo, error) {
+	return c.client.Job(ctx, id, client.Get{Full: true})
+}
+
+// List yields the jobs that have not ended and then those that are still kept, each newest first.
+// It fetches them as it goes, so it may miss a job that ends meanwhile. It stops after an error.
+func (c *Client) List(ctx context.Context, f Filter) iter.Seq2[JobSummary, error] {
+	return c.client.All(ctx, api.Filter{State: f.State, Flow: f.Flow})
+}
+
+// Cancel ends a pending job, and cancels the contexts of its running handlers.
+func (c *Client) Cancel(ctx context.Context, id string) error { return c.client.Cancel(ctx, id) }
+
+// Retry runs a failed or cancelled job again. Tasks that succeeded keep their outputs, and do not run.
+func (c *Client) Retry(ctx context.Context, id string) error { return c.client.Retry(ctx, id) }
+
+// Report tells how the pipeline has done so far.
+func (c *Client) Report(ctx context.Context) (*Report, error) { return c.client.Report(ctx) }
+
+// Status tells which process holds each role, and whether it answers.
+func (c *Client) Status(ctx context.Context) (*Status, error) { return c.client.Status(ctx) }

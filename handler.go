@@ -1,0 +1,189 @@
+package weir
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/internal/handler"
+	"github.com/weir/weir/internal/node"
+	"github.com/weir/weir/internal/values"
+	"github.com/weir/weir/pkg/job"
+)
+
+// Value is a payload or an output: JSON, or bytes. Its Decode method reads it into a variable, as
+// json.Unmarshal does, and its String method gives it as text.
+type Value = api.Value
+
+// Handlers holds the Go handlers, by the name that a task gives as its handler.
+type Handlers map[string]Handler
+
+// Handler does a task's work. [Func] makes one.
+type Handler struct{ handle handleFunc }
+
+type handleFunc func(context.Context, *handler.Request) (handler.Result, error)
+
+func (f handleFunc) Handle(ctx context.Context, req *handler.Request) (handler.Result, error) {
+	return f(ctx, req)
+}
+
+// Func makes a handler of a function. In and Out are JSON, except that a []byte is bytes, a [Value]
+// is either, and struct{} is nothing. The function's input is:
+//
+//   - its element of the list, if the task fans out;
+//   - the job's payload, if the task depends on no other;
+//   - the output of the task that released it, if that was one;
+//   - otherwise an object of their outputs by name, which suits a struct or a map.
+//
+// [AttemptOf] gives the rest. An error or a panic fails the attempt, and the task is tried again if
+// it has retries left, unless the error is from [Final] or [Again]. Input that does not fit In is
+// final. The function must return soon after ctx is done, and runs on as many goroutines as its
+// server has workers.
+func Func[In, Out any](f func(ctx context.Context, in In) (Out, error)) Handler {
+	_, ignoresInput := any(new(In)).(*struct{})
+	return Handler{func(ctx context.Context, req *handler.Request) (handler.Result, error) {
+		call := &struct {
+			attemptContext
+			in In
+		}{attemptContext: attemptContext{ctx, newAttempt(req)}}
+		if !ignoresInput {
+			if err := inputOf(req).Decode(&call.in); err != nil {
+				return handler.Result{}, Final(fmt.Errorf("reading the handler's input: %w", err))
+			}
+		}
+		out, err := f(&call.attemptContext, call.in)
+		if err != nil {
+			return handler.Result{}, err
+		}
+		output, err := outputOf(out)
+		if err != nil {
+			return handler.Result{}, Final(fmt.Errorf("writing the handler's output: %w", err))
+		}
+		return handler.Result{Output: output, Label: call.attempt.Label}, nil
+	}}
+}
+
+func inputOf(req *handler.Request) Value {
+	switch {
+	case req.Item != nil:
+		return api.ValueOf(*req.Item)
+	case len(req.Inputs) == 0:
+		return api.ValueOf(req.Data)
+	case len(req.Inputs) == 1:
+		return api.ValueOf(req.Inputs[0].Value)
+	}
+	object := []byte{'{'}
+	for _, in := range req.Inputs {
+		object = append(append(object, values.String(in.Task).Bytes...), ':')
+		object = append(values.AppendJSON(object, in.Value), ',')
+	}
+	object[len(object)-1] = '}'
+	return Value{Bytes: object}
+}
+
+// outputOf copies what the handler may go on to change, and checks what it may have written itself.
+func outputOf(out any) (job.Value, error) {
+	switch out := out.(type) {
+	case struct{}:
+		return job.Value{}, nil
+	case Value:
+		return api.Check(out)
+	}
+	v, err := api.Encode(out)
+	switch {
+	case err != nil:
+		return job.Value{}, err
+	case v.Binary, bytes.HasPrefix(v.Bytes, []byte(`{"$bytes"`)), string(v.Bytes) == "null", !utf8.Valid(v.Bytes):
+		return api.Check(v)
+	}
+	return job.Value{Bytes: v.Bytes}, nil
+}
+
+// Attempt is one call of a handler.
+type Attempt struct {
+	// Job is the job's id.
+	Job, Flow, Task string
+	// Number and Round count from 1. Index, from 0, is the position of the element in a fan-out.
+	Number, Round, Index int
+	// Key and Headers are the job's. Headers must not be changed.
+	Key     string
+	Headers map[string]string
+	// Label is for the handler to set, to one of the task's outcomes.
+	Label string
+
+	request *handler.Request
+}
+
+func newAttempt(r *handler.Request) Attempt {
+	return Attempt{
+		Job: r.Job, Flow: r.Flow, Task: r.Task, Number: r.Attempt, Round: r.Round, Index: r.Index,
+		Key: r.Key, Headers: r.Headers, request: r,
+	}
+}
+
+type attemptKey struct{}
+
+type attemptContext struct {
+	context.Context
+	attempt Attempt
+}
+
+func (c *attemptContext) Value(key any) any {
+	if key == (attemptKey{}) {
+		return &c.attempt
+	}
+	return c.Context.Value(key)
+}
+
+// AttemptOf returns the attempt that a handler's context belongs to. For any other context it
+// returns an empty first attempt, so that a test can call the function directly.
+func AttemptOf(ctx context.Context) *Attempt {
+	if a, ok := ctx.Value(attemptKey{}).(*Attempt); ok {
+		return a
+	}
+	return new(newAttempt(&handler.Request{Attempt: 1, Round: 1}))
+}
+
+// IdempotencyKey is the same for every attempt at this piece of work, also after a crash or a retry
+// of the job, and for nothing else.
+func (a *Attempt) IdempotencyKey() string { return a.request.IdempotencyKey() }
+
+// Data reads the job's payload or, after the first round, the last round's answer.
+func (a *Attempt) Data(into any) error { return api.ValueOf(a.request.Data).Decode(into) }
+
+// Inputs names the tasks that released this one.
+func (a *Attempt) Inputs() []string {
+	names := make([]string, len(a.request.Inputs))
+	for i, in := range a.request.Inputs {
+		names[i] = in.Task
+	}
+	return names
+}
+
+// Input reads the output of one of [Attempt.Inputs]. A task that failed gives {"error": text}.
+func (a *Attempt) Input(task string, into any) error {
+	for _, in := range a.request.Inputs {
+		if in.Task == task {
+			return api.ValueOf(in.Value).Decode(into)
+		}
+	}
+	return fmt.Errorf("task %q is not among those that released %q, which are %q", task, a.Task, a.Inputs())
+}
+
+// Final marks a handler's error as one that no retry will cure. Final(nil) is nil.
+func Final(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &handler.FinalError{Err: err}
+}
+
+// Again is the error with which a handler asks to be called again later. It uses no attempt.
+func Again(after time.Duration) error { return &handler.AgainError{After: after} }
+
+// Yield lets a preemptive policy lend the calling handler's worker to a more urgent task, and returns
+// when the handler has it back. A long handler calls it between steps, and stops if it gives an error.
+func Yield(ctx context.Context) error { return node.Yield(ctx) }

@@ -1,0 +1,196 @@
+package weir
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+
+	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/handler"
+	"github.com/weir/weir/internal/live"
+)
+
+// Config says how to run a pipeline. With only Handlers, all of it runs in this process, on an
+// embedded broker whose data lasts until the service is closed.
+type Config struct {
+	Handlers Handlers
+
+	// Dir makes the embedded broker durable: a service that starts on the same folder carries on.
+	// Each commit is synced to disk first, unless SyncEachSecond is set. A power cut can then lose
+	// the last second, though a crash of the process loses nothing.
+	Dir            string
+	SyncEachSecond bool
+	// Listen is the embedded broker's HOST:PORT. The default is a free port on loopback.
+	Listen string
+	// Token is asked of all who connect to this process. An address that is not loopback needs one.
+	Token string
+
+	// URL or Conn selects an outside broker in place of the embedded one. Conn is never closed.
+	URL  string
+	Conn *nats.Conn
+	// Replicas is for a pipeline that is new to the broker. 0 means 3 in a cluster, and otherwise 1.
+	Replicas int
+	// Roles is the part of the pipeline that this process runs. The zero Roles is all of it.
+	Roles Roles
+
+	// Grace is how long running tasks may take to finish once the service is closed. 0 means 30 s.
+	Grace time.Duration
+	// Logger gets the service's log. Nil sends warnings and errors to [slog.Default].
+	Logger *slog.Logger
+}
+
+// Roles names parts of a pipeline. If several processes have a role, one works and the rest stand by.
+type Roles struct {
+	// The injector admits jobs. The collector answers questions, and keeps the log short.
+	Injector, Collector bool
+	// Servers names those whose tasks run here. Only their handlers are needed.
+	Servers []string
+}
+
+const defaultGrace = 30 * time.Second
+
+// Service is a pipeline, or some of its roles, running in this process. It is also a client of it.
+type Service struct {
+	*Client
+	url     string
+	process *live.Process
+	// undo lists how to stop each part, in the order in which they started.
+	undo  []func() error
+	close func() error
+}
+
+// Start runs a pipeline, and returns once it takes jobs. ctx limits only the start.
+func Start(ctx context.Context, p *Pipeline, cfg Config) (*Service, error) {
+	p, err := checked(p)
+	if err = cmp.Or(err, cfg.validate()); err != nil {
+		return nil, err
+	}
+	s := &Service{}
+	s.close = sync.OnceValue(func() (err error) {
+		for _, undo := range slices.Backward(s.undo) {
+			err = errors.Join(err, undo())
+		}
+		return err
+	})
+	if err := s.start(ctx, p, &cfg); err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	go func() {
+		<-s.process.Done()
+		_ = s.close() // Serve and Close return it
+	}()
+	return s, nil
+}
+
+func (cfg *Config) validate() error {
+	switch outside := cfg.URL != "" || cfg.Conn != nil; {
+	case cfg.URL != "" && cfg.Conn != nil:
+		return invalid("Config has both URL and Conn, but takes only one")
+	case outside && (cfg.Dir != "" || cfg.Listen != "" || cfg.SyncEachSecond):
+		return invalid("Config.Dir, Listen and SyncEachSecond are for the embedded broker, so they cannot go with URL or Conn")
+	case cfg.Replicas < 0 || cfg.Replicas > 5 || cfg.Replicas > 1 && !outside:
+		return invalid("Config.Replicas is %d, but must be from 1 to 5, and more than 1 needs an outside cluster", cfg.Replicas)
+	case cfg.Grace < 0:
+		return invalid("Config.Grace is %v, but must not be negative", cfg.Grace)
+	}
+	for name, h := range cfg.Handlers {
+		if h.handle == nil {
+			return invalid("Config.Handlers[%q] is empty; make it with Func", name)
+		}
+	}
+	return nil
+}
+
+func (s *Service) start(ctx context.Context, p *Pipeline, cfg *Config) (err error) {
+	run := live.Config{
+		Pipeline: p, Roles: live.Roles(cfg.Roles), Replicas: cfg.Replicas, Grace: cmp.Or(cfg.Grace, defaultGrace),
+		Log: newLogger(cfg.Logger), Funcs: map[string]handler.Handler{},
+	}
+	if !cfg.Roles.Injector && !cfg.Roles.Collector && len(cfg.Roles.Servers) == 0 {
+		run.Roles = live.AllRoles(p)
+	}
+	for name, h := range cfg.Handlers {
+		run.Funcs[name] = h.handle
+	}
+	if run.Conn, err = s.connect(ctx, cfg, run.Log); err != nil {
+		return err
+	}
+	if s.Client, err = NewClient(run.Conn, p.Name); err != nil {
+		return err
+	}
+	s.onClose(s.Client.Close)
+	if s.process, err = live.Start(ctx, run); errors.Is(err, live.ErrConfig) {
+		return invalid("%v", err)
+	} else if err != nil {
+		return err
+	}
+	s.undo = append(s.undo, s.process.Stop)
+	return nil
+}
+
+func (s *Service) connect(ctx context.Context, cfg *Config, log zerolog.Logger) (*nats.Conn, error) {
+	if cfg.Conn != nil {
+		s.url = cfg.Conn.ConnectedUrlRedacted()
+		return cfg.Conn, nil
+	}
+	dial := broker.Dial{URL: cfg.URL, Name: "weir", Log: log}
+	if cfg.URL == "" {
+		server, err := s.embed(cfg, log)
+		if err != nil {
+			return nil, err
+		}
+		dial.URL, dial.Token = server.URL(), cfg.Token
+	}
+	nc, err := broker.Connect(ctx, dial)
+	if err == nil {
+		s.url = broker.Redact(dial.URL)
+		s.onClose(nc.Close)
+	}
+	return nc, err
+}
+
+func (s *Service) embed(cfg *Config, log zerolog.Logger) (server *broker.Server, err error) {
+	embedded := broker.Config{Dir: cfg.Dir, Listen: cfg.Listen, Token: cfg.Token, SyncAlways: cfg.Dir != "" && !cfg.SyncEachSecond, Log: log}
+	if cfg.Dir == "" {
+		if embedded.Dir, err = os.MkdirTemp("", "weir-"); err != nil {
+			return nil, err
+		}
+		s.undo = append(s.undo, func() error { return os.RemoveAll(embedded.Dir) })
+	}
+	if server, err = broker.Start(embedded); err == nil {
+		s.onClose(server.Close)
+	}
+	return server, err
+}
+
+func (s *Service) onClose(undo func()) {
+	s.undo = append(s.undo, func() error {
+		undo()
+		return nil
+	})
+}
+
+// URL is the broker's address, without any secret, for other processes to connect to.
+func (s *Service) URL() string { return s.url }
+
+// Serve waits until ctx is done or the service stops by itself, and then closes it.
+func (s *Service) Serve(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+	case <-s.process.Done():
+	}
+	return s.Close()
+}
+
+// Close takes no more jobs, lets running tasks finish within the grace period, and hands each role
+// over. Jobs that have not ended stay in the log. It returns what made the service fail, if anything
+// did, and may be called again.
+func (s *Service) Close() error { return s.close() }

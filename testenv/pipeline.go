@@ -1,0 +1,68 @@
+package testenv
+
+import (
+	"context"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+// runTimeout keeps a job that never ends from hanging its test.
+const runTimeout = time.Minute
+
+// Pipeline is a whole pipeline that runs, on a broker of its own, until the test ends.
+// It has all the methods of a [weir.Client].
+type Pipeline struct {
+	*weir.Service
+	tb testing.TB
+}
+
+// Start runs a pipeline. Its warnings and errors go to the test's output.
+func Start(tb testing.TB, p *weir.Pipeline, handlers weir.Handlers) *Pipeline {
+	tb.Helper()
+	log := slog.New(slog.NewTextHandler(tb.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	service, err := weir.Start(tb.Context(), p, weir.Config{Handlers: handlers, Logger: log, Grace: time.Millisecond})
+	if err != nil {
+		tb.Fatalf("starting the pipeline: %v", err)
+	}
+	tb.Cleanup(func() {
+		if err := service.Close(); err != nil {
+			tb.Errorf("the pipeline failed: %v", err)
+		}
+	})
+	return &Pipeline{service, tb}
+}
+
+// StartFile is Start for a pipeline file.
+func StartFile(tb testing.TB, path string, handlers weir.Handlers) *Pipeline {
+	tb.Helper()
+	p, err := weir.Load(path)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return Start(tb, p, handlers)
+}
+
+// StartText is Start for the text of a pipeline file.
+func StartText(tb testing.TB, text string, handlers weir.Handlers) *Pipeline {
+	tb.Helper()
+	p, err := weir.Parse(text)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return Start(tb, p, handlers)
+}
+
+// Complete runs a job, and returns its output. It fails the test unless the job completes within a minute.
+func (p *Pipeline) Complete(flow string, data any) weir.Value {
+	p.tb.Helper()
+	ctx, cancel := context.WithTimeout(p.tb.Context(), runTimeout)
+	defer cancel()
+	result, err := p.Run(ctx, weir.Job{Flow: flow, Data: data})
+	if err != nil {
+		p.tb.Fatalf("running a job of flow %q: %v", flow, err)
+	}
+	return result.Output
+}

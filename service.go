@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
 	"os"
 	"slices"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/handler"
 	"github.com/weir/weir/internal/live"
+	"github.com/weir/weir/internal/web"
 )
 
 // Config says how to run a pipeline. With only Handlers, all of it runs in this process, on an
@@ -62,6 +64,7 @@ type Service struct {
 	*Client
 	url     string
 	process *live.Process
+	web     *web.Handler
 	// undo lists how to stop each part, in the order in which they started.
 	undo  []func() error
 	close func() error
@@ -132,8 +135,11 @@ func (s *Service) start(ctx context.Context, p *Pipeline, cfg *Config) (err erro
 	} else if err != nil {
 		return err
 	}
+	if s.web, err = web.NewHandler(s.process, cfg.Token); err == nil {
+		s.onClose(s.web.Close)
+	}
 	s.undo = append(s.undo, s.process.Stop)
-	return nil
+	return err
 }
 
 func (s *Service) connect(ctx context.Context, cfg *Config, log zerolog.Logger) (*nats.Conn, error) {
@@ -180,6 +186,10 @@ func (s *Service) onClose(undo func()) {
 
 // URL is the broker's address, without any secret, for other processes to connect to.
 func (s *Service) URL() string { return s.url }
+
+// Handler serves what "weir serve" does over HTTP or, without a collector, health and metrics. It asks
+// for Config.Token. If that is empty it answers only requests to localhost.
+func (s *Service) Handler() http.Handler { return s.web }
 
 // Serve waits until ctx is done or the service stops by itself, and then closes it.
 func (s *Service) Serve(ctx context.Context) error {

@@ -35,7 +35,8 @@ type Listener struct {
 
 // Call is one request. Its handler must end it, with Answer, Fail or End.
 type Call struct {
-	Body []byte
+	Body   []byte
+	Header nats.Header
 	// Reply is empty if the caller wants no answer.
 	Reply string
 
@@ -108,7 +109,7 @@ func (l *Listener) callOf(m *nats.Msg) (*Call, error) {
 			c.End()
 		}
 	}
-	c := &Call{Reply: m.Reply, listener: l, size: total}
+	c := &Call{Header: m.Header, Reply: m.Reply, listener: l, size: total}
 	if total > len(m.Data) {
 		c.began = time.Now()
 	}

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/weir/weir/internal/suggest"
+	"github.com/weir/weir/internal/values"
 )
 
 // Request is a request in JSON. Which fields count depends on the Op.
@@ -64,6 +66,52 @@ func ParseRequest(data []byte, ops ...Op) (*Request, error) {
 		return nil, Invalid.Errorf("id is missing")
 	}
 	return r, nil
+}
+
+// ParseQuery reads the query of a URL, which may have the given keys of a request.
+func ParseQuery(query string, known ...string) (*Request, error) {
+	fields, err := url.ParseQuery(query)
+	if err != nil {
+		return nil, Invalid.Errorf("the query is malformed: %v", err)
+	}
+	r := &Request{}
+	for _, key := range slices.Sorted(maps.Keys(fields)) {
+		if !slices.Contains(known, key) {
+			return nil, Invalid.Errorf("unknown parameter %.100q%s", key, hint(key, known))
+		}
+		raw := []byte(fields.Get(key))
+		if len(raw) == 0 {
+			continue
+		}
+		if bare := key == "limit" || key == "full"; !bare || !json.Valid(raw) {
+			raw = values.String(string(raw)).Bytes
+		}
+		if err := r.set(key, raw); err != nil {
+			return nil, Invalid.Errorf("%s: %v", key, err)
+		}
+	}
+	return r, nil
+}
+
+// Filter is that of a request to list jobs.
+func (r *Request) Filter() Filter {
+	return Filter{State: r.State, Flow: r.Flow, Limit: r.Limit, After: r.After}
+}
+
+// KeepTrace adds to the job's headers the W3C trace context of the HTTP or NATS message that brought
+// it, unless the job has its own.
+func (s *Submission) KeepTrace(message map[string][]string) {
+	if s.Headers["traceparent"] != "" {
+		return
+	}
+	for name, lines := range message {
+		if strings.EqualFold(name, "traceparent") || strings.EqualFold(name, "tracestate") {
+			if s.Headers == nil {
+				s.Headers = map[string]string{}
+			}
+			s.Headers[strings.ToLower(name)] = strings.Join(lines, ",")
+		}
+	}
 }
 
 func hint(key string, known []string) string {

@@ -26,6 +26,7 @@ Print the report when stopped. If another collector is in charge, this one stand
 		RunE: func(cmd *cobra.Command, args []string) error { return a.collect(cmd, args, &f) },
 	}
 	cmd.Flags().BoolVar(&f.untilDrained, "until-drained", false, "report and exit once the workload of a \"weir inject\" has ended")
+	f.http.add(cmd, servesAll)
 	f.add(cmd)
 	return cmd
 }

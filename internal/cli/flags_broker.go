@@ -2,6 +2,7 @@ package cli
 
 import (
 	"os"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -50,6 +51,9 @@ func (a *app) connect(cmd *cobra.Command, f *brokerFlags) (*nats.Conn, error) {
 		if !cmd.Flags().Changed(s.flag) {
 			*s.to = os.Getenv(s.variable)
 		}
+	}
+	if dial.Token+dial.User+dial.Creds+dial.NKey == "" && !strings.Contains(dial.URL, "@") {
+		dial.Token = os.Getenv("WEIR_TOKEN")
 	}
 	if err := dial.Check(); err != nil {
 		return nil, experiment.Invalid(err)

@@ -44,6 +44,7 @@ submissions until stopped. If another injector is in charge, this one stands by.
 		},
 	}
 	f.addWorkload(cmd)
+	f.http.add(cmd, servesHealth)
 	f.add(cmd)
 	return cmd
 }

@@ -140,11 +140,11 @@ func TestServeDrainsAndResumes(t *testing.T) {
 	file, started, release := heldTask(t)
 	data := t.TempDir()
 	serve := func(flags ...string) *process {
-		return start(t, append([]string{"WEIR_TOKEN=sesame", "weir", "serve", file, "--data", data, "--listen", "127.0.0.1:0", "--json"}, flags...)...)
+		return start(t, append([]string{"WEIR_TOKEN=sesame", "weir", "serve", file, "--data", data, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--json"}, flags...)...)
 	}
 	// The jobs reach the folder while it serves another pipeline, in a process that is then killed.
 	idle := writePipeline(t, "name: idle\nservers: {s: {}}")
-	host := start(t, "WEIR_TOKEN=sesame", "weir", "serve", idle, "--data", data, "--listen", "127.0.0.1:0")
+	host := start(t, "WEIR_TOKEN=sesame", "weir", "serve", idle, "--data", data, "--listen", "127.0.0.1:0", "--http", "")
 	url := host.ready()
 	start(t, "weir", "inject", file, "--jobs", "3", "--nats", url).exits(1)
 	start(t, "weir", "inject", file, "--jobs", "3", "--nats", url, "--token", "sesame").exits(0)

@@ -31,6 +31,7 @@ If another node has a server, this one stands by and takes over when that one st
 	cmd.Flags().StringArrayVar(&servers, "server", nil, "run the server of this `NAME` (repeatable; default: all)")
 	complete(cmd, "server", completeServer)
 	f.addGrace(cmd)
+	f.http.add(cmd, servesHealth)
 	f.add(cmd)
 	return cmd
 }

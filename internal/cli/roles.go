@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -14,6 +15,7 @@ import (
 // roleFlags are the flags of the commands that take part in a lasting pipeline.
 type roleFlags struct {
 	brokerFlags
+	http     httpFlag
 	changes  experiment.Changes
 	replicas int
 	grace    time.Duration
@@ -44,24 +46,30 @@ func (a *app) roleConfig(args []string, f *roleFlags) (live.Config, error) {
 
 // join connects to the broker, and plays cfg's roles there. See [app.play].
 func (a *app) join(cmd *cobra.Command, f *roleFlags, cfg live.Config) (_ *live.Process, err error) {
-	if err := cfg.Check(); err != nil {
+	if err := cmp.Or(f.http.check(f.token()), cfg.Check()); err != nil {
 		return nil, err
 	}
 	if cfg.Conn, err = a.connect(cmd, &f.brokerFlags); err != nil {
 		return nil, unlessStopped(cmd.Context(), err)
 	}
 	defer cfg.Conn.Close()
-	return a.play(cmd.Context(), cfg)
+	return a.play(cmd.Context(), f, cfg)
 }
 
 // play runs a process until it is finished or fails, or drains it once ctx is done.
 // It returns the stopped process, which is nil if it never started.
-func (a *app) play(ctx context.Context, cfg live.Config) (*live.Process, error) {
+func (a *app) play(ctx context.Context, f *roleFlags, cfg live.Config) (*live.Process, error) {
+	site, err := a.openSite(f.http, f.token())
+	if err != nil {
+		return nil, err
+	}
+	defer site.close()
 	defer context.AfterFunc(ctx, func() { a.log.Info().Msg("stopping; a second signal ends the process at once") })()
 	p, err := live.Start(ctx, cfg)
 	if err != nil {
 		return nil, unlessStopped(ctx, err)
 	}
+	site.attach(p)
 	a.log.Info().Str("pipeline", cfg.Pipeline.Name).Str("broker", cfg.Conn.ConnectedAddr()).Msg("ready")
 	select {
 	case <-p.Done():

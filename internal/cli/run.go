@@ -31,6 +31,7 @@ Jobs come from the flows' arrivals or from a trace. With no --jobs or --for, the
 		RunE: func(cmd *cobra.Command, args []string) error { return a.trial(cmd, args, &flags, &on) },
 	}
 	flags.add(cmd)
+	on.http.add(cmd, servesAll)
 	on.add(cmd)
 	return cmd
 }
@@ -38,6 +39,7 @@ Jobs come from the flows' arrivals or from a trace. With no --jobs or --for, the
 // liveFlags say where a live run takes place.
 type liveFlags struct {
 	brokerFlags
+	http     httpFlag
 	replicas int
 }
 
@@ -51,13 +53,18 @@ func (f *liveFlags) add(cmd *cobra.Command) {
 func (a *app) liveRunner(cmd *cobra.Command, args []string, on *liveFlags) experiment.Runner {
 	return func(ctx context.Context, e *experiment.Experiment, run experiment.Run) (_ *report.Report, err error) {
 		cfg := live.Config{Replicas: on.replicas, Dir: folderOf(args), Log: a.log}
+		site, err := a.openSite(on.http, on.token())
+		if err != nil {
+			return nil, err
+		}
+		defer site.close()
 		if on.dial.URL != "" {
 			if cfg.Conn, err = a.connect(cmd, &on.brokerFlags); err != nil {
 				return nil, err
 			}
 			defer cfg.Conn.Close()
 		}
-		return experiment.Live(cfg, nil)(ctx, e, run)
+		return experiment.Live(cfg, site.attach)(ctx, e, run)
 	}
 }
 

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -28,13 +27,15 @@ period to finish, the report is printed, and waiting tasks stay stored for the n
 
 It listens on loopback. Any other address needs a token.`,
 		Example: `  weir serve shop.yaml --data /var/lib/weir
-  WEIR_TOKEN=$(cat token) weir serve shop.yaml --listen 0.0.0.0:4222`,
+  WEIR_TOKEN=$(cat token) weir serve shop.yaml --listen 0.0.0.0:4222 --http 0.0.0.0:8080`,
 		RunE: func(cmd *cobra.Command, args []string) error { return a.serve(cmd, args, &f) },
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.embedded.Dir, "data", "weir-data", "keep the pipeline's state in this `FOLDER`")
 	flags.StringVar(&f.embedded.Listen, "listen", "127.0.0.1:4222", "take NATS clients on this `ADDRESS`")
 	flags.BoolVar(&f.embedded.SyncAlways, "sync", true, "sync each commit; with --sync=false a power cut can lose the last second")
+	f.http.address = "127.0.0.1:8080"
+	f.http.add(cmd, servesAll)
 	f.addGrace(cmd)
 	f.add(cmd)
 	cmd.Flag("nats").Usage = "use the broker at this `URL`, rather than an embedded one"
@@ -50,7 +51,7 @@ func (a *app) serve(cmd *cobra.Command, args []string, f *serveFlags) error {
 	if err != nil {
 		return err
 	}
-	cfg.Roles = live.AllRoles(cfg.Pipeline)
+	cfg.Roles, f.http.orAny = live.AllRoles(cfg.Pipeline), !cmd.Flags().Changed("http")
 	var p *live.Process
 	if f.dial.URL != "" {
 		p, err = a.join(cmd, &f.roleFlags, cfg)
@@ -63,11 +64,6 @@ func (a *app) serve(cmd *cobra.Command, args []string, f *serveFlags) error {
 	return a.printReport(p.Collector.Report(), nil)
 }
 
-// token is what the service asks of its clients. It may be empty.
-func (f *serveFlags) token() string {
-	return cmp.Or(f.dial.Token, os.Getenv("WEIR_TOKEN"), os.Getenv("NATS_TOKEN"))
-}
-
 func (a *app) serveEmbedded(cmd *cobra.Command, f *serveFlags, cfg live.Config) (*live.Process, error) {
 	for _, s := range dialSettings(&f.dial) {
 		if *s.to != "" && s.flag != "token" {
@@ -75,7 +71,7 @@ func (a *app) serveEmbedded(cmd *cobra.Command, f *serveFlags, cfg live.Config) 
 		}
 	}
 	f.embedded.Token, f.embedded.Log = f.token(), a.log
-	if err := cmp.Or(f.embedded.Check(), cfg.Check()); err != nil {
+	if err := cmp.Or(f.embedded.Check(), f.http.check(f.token()), cfg.Check()); err != nil {
 		return nil, experiment.Invalid(err)
 	}
 	server, err := broker.Start(f.embedded)
@@ -88,5 +84,5 @@ func (a *app) serveEmbedded(cmd *cobra.Command, f *serveFlags, cfg live.Config) 
 		return nil, unlessStopped(cmd.Context(), err)
 	}
 	defer cfg.Conn.Close()
-	return a.play(cmd.Context(), cfg)
+	return a.play(cmd.Context(), &f.roleFlags, cfg)
 }

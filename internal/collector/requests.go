@@ -100,11 +100,11 @@ func (d *desk) answer(call *api.Call, r *api.Request) (err error) {
 		return err
 	}
 	var answer any
-	switch filter := (api.Filter{State: r.State, Flow: r.Flow, Limit: r.Limit, After: r.After}); r.Op {
+	switch r.Op {
 	case api.OpList:
-		answer, err = d.list(filter)
+		answer, err = d.list(r.Filter())
 	case api.OpHistory:
-		answer, err = d.history(filter)
+		answer, err = d.history(r.Filter())
 	case api.OpReport:
 		answer = d.Report()
 	default:

@@ -75,6 +75,7 @@ func (d *desk) take(c *api.Call, aside func(func())) {
 	case err != nil:
 		c.Fail(err)
 	case r.Op == api.OpSubmit:
+		r.KeepTrace(c.Header)
 		b.add(&r.Submission)
 		d.submit(&b, aside, func(receipts []Receipt) { d.answer(c, r, receipts[0]) })
 	case r.Op == api.OpCancel:

@@ -22,8 +22,10 @@ type Process struct {
 	// Collector is nil unless that is one of the roles.
 	Collector *collector.Collector
 
-	stop context.CancelFunc
-	done chan struct{}
+	// running is done once the process has begun to stop.
+	running context.Context
+	stop    context.CancelFunc
+	done    chan struct{}
 	// mu guards err, which is the first that a role or the replica met.
 	mu  sync.Mutex
 	err error
@@ -44,10 +46,9 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
 	}
 
-	running, stop := context.WithCancel(context.Background())
-	p.stop = stop
+	p.running, p.stop = context.WithCancel(context.Background())
 	started := make(chan struct{})
-	go p.run(running, stages, started)
+	go p.run(p.running, stages, started)
 	select {
 	case <-started:
 		return p, nil
@@ -63,6 +64,17 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 
 // Done is closed when the process has stopped: it was told to, it failed, or its roles are finished.
 func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Ready says why the process cannot do its work now, if it cannot. One that stands by is ready.
+func (p *Process) Ready() error {
+	switch {
+	case p.running.Err() != nil:
+		return errors.New("the process is stopping")
+	case !p.Config.Conn.IsConnected():
+		return errors.New("the broker cannot be reached")
+	}
+	return nil
+}
 
 // Wait waits for the process to stop, and returns what made it fail, if anything did.
 func (p *Process) Wait() error {

@@ -61,6 +61,7 @@ func (a *app) commands() []*cobra.Command {
 		a.compareCommand(),
 		a.checkCommand(),
 		a.worstCaseCommand(),
+		a.tuneCommand(),
 		a.importCommand(),
 		a.serveCommand(),
 		a.injectCommand(),

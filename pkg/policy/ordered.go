@@ -25,7 +25,7 @@ type ordered struct {
 // The first exactPlaces tasks of a queue have a term of their own, and the rest share one.
 // In a long queue the rest outweigh them, and only the head has its own.
 const (
-	exactPlaces = 4
+	exactPlaces = 8
 	longQueue   = 64
 )
 

@@ -168,7 +168,7 @@ func TestOrderedNeverReordersAFlow(t *testing.T) {
 func TestOrderedWeighsTheWholeQueue(t *testing.T) {
 	// With q = x², m = 10 and a head of age 100, the metric is μ·(200 + 220 + 20·(n − 1)).
 	square := chain(&job.Flow{Name: "square", Cost: qos.Convex{Scale: 1, Power: 2}}, 10*ms)
-	for _, n := range []int{1, 3, 5, 60, 90} {
+	for _, n := range []int{1, 3, 9, 60, 90} {
 		for margin, want := range map[float64]int{-1: 1, 1: 0} {
 			rival := chain(&job.Flow{Name: "rival", Cost: qos.Linear{Slope: (400+20*float64(n))/2 + margin}}, 10*ms)
 			tasks := []*policy.Task{aged(rival, 0)}

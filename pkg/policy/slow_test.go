@@ -36,7 +36,7 @@ func (s sample) mean() float64 { return stat.Mean(s, nil) }
 func (s sample) agrees(t *testing.T, name string, want, wantError float64) {
 	t.Helper()
 	spread := stat.StdErr(stat.StdDev(s, nil), float64(len(s)))
-	t.Logf("%-56s %9.4g ± %3.1f%%, expected %9.4g (%+.1f%%)", name, s.mean(), 100*spread/want, want, 100*(s.mean()/want-1))
+	t.Logf("%-56s %9.6g ± %3.1f%%, expected %9.6g (%+.1f%%)", name, s.mean(), 100*spread/want, want, 100*(s.mean()/want-1))
 	if math.Abs(s.mean()-want) > 3*math.Hypot(spread, wantError*want) {
 		t.Errorf("%s: that is more than three standard errors away", name)
 	}

@@ -96,6 +96,7 @@ func (c *Collector) serve(ctx context.Context, w *journal.Writer, ready func()) 
 	var chores sync.WaitGroup
 	chores.Go(func() { t.archive(ctx) })
 	chores.Go(func() { t.sweep(ctx) })
+	chores.Go(func() { t.retune(ctx) })
 	if c.Finished != nil {
 		t.finish(ctx)
 		cancel()

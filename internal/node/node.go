@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/internal/replica"
+	"github.com/weir/weir/internal/shares"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/msg"
 	"github.com/weir/weir/pkg/pipeline"
@@ -47,6 +48,8 @@ type Node struct {
 	Config
 	replica *replica.Replica
 	log     *journal.Log
+	// retuned holds the servers that take the collector's shares. The log may have some for others, from an earlier file.
+	retuned map[string]float64
 
 	mu     sync.Mutex
 	engine *engine.Engine
@@ -69,7 +72,7 @@ type Node struct {
 // New returns a node that owns nothing yet.
 func New(r *replica.Replica, cfg Config) (*Node, error) {
 	n := &Node{
-		Config: cfg, replica: r, log: r.Log,
+		Config: cfg, replica: r, log: r.Log, retuned: shares.Retuned(cfg.Pipeline),
 		bySlot: map[string]*tenure{}, byServer: map[*engine.Server]*tenure{}, attempts: map[*engine.Task]*attempt{},
 	}
 	var err error
@@ -217,8 +220,8 @@ func (n *Node) apply(e ledger.Event) {
 	case ledger.Ended:
 		n.engine.End(e.Job.Seq)
 	case ledger.Noted:
-		if shares, ok := e.Record.(*msg.Shares); ok {
-			n.engine.SetShares(shares.Server, shares.Weights, n.now)
+		if sent, ok := e.Record.(*msg.Shares); ok && n.retuned[sent.Server] > 0 {
+			n.engine.SetShares(sent.Server, sent.Weights, n.now)
 		}
 	}
 }

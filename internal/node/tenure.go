@@ -99,7 +99,7 @@ func (n *Node) adopt(t *tenure, w *journal.Writer) {
 			lastOwned = n.now
 		}
 		n.bySlot[t.slot], n.byServer[t.server] = t, t
-		if weights := n.replica.Shares[t.server.Name]; weights != nil {
+		if weights := n.replica.Shares[t.server.Name]; weights != nil && n.retuned[t.server.Name] > 0 {
 			n.engine.SetShares(t.server.Name, weights, n.now)
 		}
 		n.engine.Host(t.server, lastOwned)

@@ -115,6 +115,7 @@ func averageServer(out Server, all []Server) Server {
 	out.OfferedLoad = meanOf(all, func(s Server) float64 { return s.OfferedLoad })
 	out.Queue = countOf(all, func(s Server) int { return s.Queue })
 	out.MaxQueue = countOf(all, func(s Server) int { return s.MaxQueue })
+	out.Retunes = countOf(all, func(s Server) int64 { return s.Retunes })
 	out.Running = countOf(all, func(s Server) int { return s.Running })
 	out.Tasks = averageTasks(each(all, func(s Server) Tasks { return s.Tasks }))
 	out.QueueWait = averageWait(each(all, func(s Server) Wait { return s.QueueWait }))

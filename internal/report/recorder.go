@@ -115,6 +115,9 @@ func (r *Recorder) noted(record msg.Record) {
 	switch n := record.(type) {
 	case *msg.Status:
 		r.server(n.Server).update(n)
+	case *msg.Shares:
+		s := r.server(n.Server)
+		s.Shares, s.Retunes = n.Weights, s.Retunes+1
 	case *msg.Reject:
 		f := r.flow(n.Flow)
 		f.Rejected += int64(n.Count)

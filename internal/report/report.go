@@ -132,6 +132,9 @@ type Server struct {
 	Running   int   `json:"running"`
 	Tasks     Tasks `json:"tasks"`
 	QueueWait Wait  `json:"queue_wait_ms"`
+	// Shares are the flows' weights as last tuned during the run, and Retunes how often that was done.
+	Shares  map[string]float64 `json:"shares,omitempty"`
+	Retunes int64              `json:"retunes,omitempty"`
 }
 
 // Link is an edge of the topology: some task on To depends on one on From.

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"maps"
 	"strings"
 	"time"
 
@@ -18,6 +19,9 @@ type server struct {
 	Queue    int  `json:"queue"`
 	MaxQueue int  `json:"max_queue"`
 	Running  int  `json:"running"`
+	// Shares are the last that were sent, of Retunes.
+	Shares  map[string]float64 `json:"shares,omitempty"`
+	Retunes int64              `json:"retunes,omitempty"`
 
 	Failed    int64 `json:"failed"`
 	Retried   int64 `json:"retried"`
@@ -120,5 +124,6 @@ func (s *server) report(elapsed, arriving time.Duration) Server {
 			WorkMS: millis(s.Load.Work),
 		},
 		QueueWait: s.QueueWait.report(),
+		Shares:    maps.Clone(s.Shares), Retunes: s.Retunes,
 	}
 }

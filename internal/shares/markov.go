@@ -112,8 +112,8 @@ func (c *chain) solve(tolerance float64, b *budget) bool {
 
 // cursor walks the states in order.
 type cursor struct {
-	queues      []int
-	busy int
+	queues []int
+	busy   int
 }
 
 func (c *chain) start() cursor { return cursor{queues: make([]int, len(c.axes))} }
@@ -219,7 +219,9 @@ func markov(classes []Class, weights, estimates []float64, pr precision, b *budg
 		return nil, 0
 	}
 	var load, backlog, found, cut float64
-	cutOff := func(i int) float64 { return c.axes[i].levels[limits[i]].balanced * float64(limits[i]) * classes[i].Time }
+	cutOff := func(i int) float64 {
+		return c.axes[i].levels[limits[i]].balanced * float64(limits[i]) * classes[i].Time
+	}
 	for i, class := range classes {
 		load, backlog = load+class.load(), backlog+class.load()*class.Time
 		found, cut = found+c.axes[i].mean*class.Time, cut+cutOff(i)

@@ -5,11 +5,7 @@
 // The package is pure: it has no clock and no goroutines, and the same input gives the same result.
 package shares
 
-import (
-	"fmt"
-
-	"github.com/weir/weir/pkg/pipeline"
-)
+import "github.com/weir/weir/pkg/pipeline"
 
 // MaxFlows limits the flows on one server. The formula's work grows with the square of their number.
 const MaxFlows = 256
@@ -22,8 +18,8 @@ type model struct {
 }
 
 // newModel places the flows on the servers. free tells those whose weights are to be searched for.
-func newModel(p *pipeline.Pipeline, servers []pipeline.Server, flows []flow, free func(pipeline.Server) bool) (*model, error) {
-	m, total := &model{}, 0.0
+func newModel(p *pipeline.Pipeline, flows []flow, free func(pipeline.Server) bool) *model {
+	m, total, servers := &model{}, 0.0, p.AllServers()
 	type site struct {
 		*station
 		shares map[string]float64
@@ -49,13 +45,11 @@ func newModel(p *pipeline.Pipeline, servers []pipeline.Server, flows []flow, fre
 		f.weight /= total
 	}
 	for _, server := range servers {
-		if s := sites[server.Name].station; len(s.flows) > MaxFlows {
-			return nil, fmt.Errorf("server %q has %d flows, and shares can be tuned for at most %d", s.name, len(s.flows), MaxFlows)
-		} else if len(s.flows) > 0 {
+		if s := sites[server.Name].station; len(s.flows) > 0 {
 			m.stations = append(m.stations, s)
 		}
 	}
-	return m, nil
+	return m
 }
 
 func place(load flow, p *pipeline.Pipeline) *placed {

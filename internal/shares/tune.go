@@ -2,6 +2,7 @@ package shares
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/pipeline"
@@ -73,9 +74,11 @@ func Tune(p *pipeline.Pipeline, opts Options) (*Tuning, error) {
 	if len(flows) == 0 {
 		return nil, errors.New("there is no load to tune for: give the flows tasks and a rate, such as \"arrivals: {type: poisson, mean: 25ms}\"")
 	}
-	m, err := newModel(p, p.AllServers(), flows, func(pipeline.Server) bool { return !opts.Fixed })
-	if err != nil {
-		return nil, err
+	m := newModel(p, flows, func(pipeline.Server) bool { return !opts.Fixed })
+	for _, s := range m.stations {
+		if len(s.flows) > MaxFlows {
+			return nil, fmt.Errorf("server %q has %d flows, and shares can be tuned for at most %d", s.name, len(s.flows), MaxFlows)
+		}
 	}
 	t := &Tuning{Pipeline: p.Name, Search: "none"}
 	best := optimum{weights: m.given(), settled: true}

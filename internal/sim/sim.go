@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/internal/report"
+	"github.com/weir/weir/internal/shares"
 	"github.com/weir/weir/internal/workload"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/msg"
@@ -41,6 +42,7 @@ type Result struct {
 func Run(ctx context.Context, cfg Config) (*Result, error) {
 	s := &simulation{
 		observe:  cfg.Observe,
+		watcher:  shares.NewWatcher(cfg.Pipeline),
 		recorder: report.NewRecorder(report.Config{Mode: "sim", Pipeline: cfg.Pipeline, Flows: cfg.Flows}),
 	}
 	var err error
@@ -70,6 +72,8 @@ type simulation struct {
 	ledger   ledger.Ledger
 	recorder *report.Recorder
 	observe  func(ledger.Event)
+	// watcher is nil unless shares are tuned.
+	watcher *shares.Watcher
 	// log holds the records of this instant that have not been applied.
 	log []msg.Record
 	// jobEnded is set if one has since the pump last ran, which may have made room.
@@ -146,6 +150,9 @@ func (s *simulation) handle(e ledger.Event) {
 	}
 	s.pump.Gate.Observe(e, s.now)
 	s.recorder.Observe(e)
+	if s.watcher != nil && s.watcher.Observe(e) {
+		s.retune()
+	}
 	switch {
 	case s.observe != nil:
 		s.observe(e)
@@ -153,6 +160,14 @@ func (s *simulation) handle(e ledger.Event) {
 		// With no observer and no message on its way, this was the last that anyone saw of the job.
 		s.engine.Recycle(e.Job.Outcomes)
 		s.ledger.Recycle(e.Job)
+	}
+}
+
+// retune does the collector's part. The search takes no simulated time.
+func (s *simulation) retune() {
+	for _, r := range s.watcher.Load().Tune() {
+		s.engine.SetShares(r.Server, r.Weights, s.now)
+		s.append(r)
 	}
 }
 

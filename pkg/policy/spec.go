@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -53,7 +54,7 @@ var definitions = map[string]Definition{
 		Options:    map[string][]string{"feedback": {"none", "service", "measured"}, "ordered": boolean, "backpressure": boolean},
 		Preemptive: true, New: newMarginalCost,
 	},
-	"shares":   {Preemptive: true, New: newShares},
+	"shares":   {Options: map[string][]string{"tune": boolean, "epsilon": nil}, Preemptive: true, New: newShares},
 	"fifo":     plain(fifo),
 	"lifo":     plain(lifo),
 	"lis":      plain(lis),
@@ -124,6 +125,8 @@ func (s *Spec) set(key, value string) (err error) {
 		err = fmt.Errorf("unknown option %q (it takes %s)%s", key, strings.Join(keys, ", "), suggest.Hint(key, keys))
 	case values != nil && !slices.Contains(values, value):
 		err = fmt.Errorf("%s is %q, but must be one of %s", key, value, strings.Join(values, ", "))
+	case s.Name == "shares" && key == "epsilon" && !isEpsilon(value):
+		err = fmt.Errorf("%s is %q, but must be a number from 0.001 to 1, such as 0.1 for a tenth", key, value)
 	default:
 		if s.Options == nil {
 			s.Options = map[string]string{}
@@ -131,6 +134,11 @@ func (s *Spec) set(key, value string) (err error) {
 		s.Options[key] = value
 	}
 	return err
+}
+
+func isEpsilon(value string) bool {
+	x, err := strconv.ParseFloat(value, 64)
+	return err == nil && x >= 0.001 && x <= 1
 }
 
 func parseDuration(key, value string) (time.Duration, error) {

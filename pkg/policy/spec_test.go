@@ -25,6 +25,7 @@ func TestParse(t *testing.T) {
 		"deadline:triage=no":         "must be one of true, false",
 		"marginal-cost:feedbak=none": `"feedback"`,
 		"fifo:guard=0s":              "above 0",
+		"shares:epsilon=NaN":         "from 0.001 to 1",
 		"fifo:guard":                 "key=value",
 		"fifo:guard=1s,guard=2s":     "twice",
 	} {

@@ -159,6 +159,7 @@ func (s *simulation) handle(e ledger.Event) {
 	case e.Kind == ledger.Ended && s.network.inFlight.Len() == 0:
 		// With no observer and no message on its way, this was the last that anyone saw of the job.
 		s.engine.Recycle(e.Job.Outcomes)
+		s.pump.Recycle(e.Job.Job)
 		s.ledger.Recycle(e.Job)
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weir/weir/internal/bound"
 	"github.com/weir/weir/internal/pqueue"
+	"github.com/weir/weir/internal/reuse"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/msg"
 	"github.com/weir/weir/pkg/pipeline"
@@ -119,7 +120,10 @@ type generator struct {
 	greedy []*arrivals
 	left   int
 	end    job.Time
+	spare  reuse.Stack[msg.Job]
 }
+
+func (f *generator) recycle(j *msg.Job) { f.spare.Put(j) }
 
 func (f *generator) Next(now job.Time, gate *bound.Gate) (*msg.Job, job.Time, error) {
 	if f.left == 0 {
@@ -129,7 +133,7 @@ func (f *generator) Next(now job.Time, gate *bound.Gate) (*msg.Job, job.Time, er
 	if f.timed.Len() > 0 {
 		_, a := f.timed.Min()
 		if wake = a.at; wake <= now {
-			j := a.newJob(a.at)
+			j := f.newJob(a, a.at)
 			a.due--
 			f.left--
 			f.schedule(f.timed.Pop())
@@ -168,7 +172,7 @@ func (f *generator) nextGreedy(now job.Time, gate *bound.Gate) (*msg.Job, job.Ti
 			continue
 		}
 		if a.ahead == nil {
-			a.ahead = a.newJob(now)
+			a.ahead = f.newJob(a, now)
 		}
 		// The rest of a batch follows its first job, room or not.
 		if a.due == 0 {
@@ -195,8 +199,9 @@ func (a *arrivals) competes(b *arrivals) bool {
 	})
 }
 
-func (a *arrivals) newJob(at job.Time) *msg.Job {
-	j := &msg.Job{Job: a.flow.NewJob("", at)}
+func (f *generator) newJob(a *arrivals, at job.Time) *msg.Job {
+	j := f.spare.Get()
+	*j = msg.Job{Job: a.flow.NewJob("", at)}
 	j.Seed = a.random.Uint64()
 	return j
 }

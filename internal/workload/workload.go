@@ -98,6 +98,13 @@ func (p *Pump) Offer(j *msg.Job, now job.Time) *bound.Refusal {
 	return refusal
 }
 
+// Recycle takes back a job that nothing refers to any more.
+func (p *Pump) Recycle(j *msg.Job) {
+	if f, ok := p.Feed.(*generator); ok {
+		f.recycle(j)
+	}
+}
+
 // Rejection is the record of one refused job.
 func Rejection(j *job.Job, now job.Time) *msg.Reject {
 	r := &msg.Reject{Flow: j.Flow.Name, Count: 1, At: now}

@@ -126,3 +126,16 @@ func (c *Client) All(ctx context.Context, f api.Filter) iter.Seq2[api.Summary, e
 		}
 	}
 }
+
+// Latest gives the first jobs of the list, as many as the filter's Limit, which may be more than a page.
+func (c *Client) Latest(ctx context.Context, f api.Filter) (jobs []api.Summary, more bool, err error) {
+	most := f.Limit
+	jobs, f.Limit = []api.Summary{}, min(most+1, api.MaxPage)
+	for j, err := range c.All(ctx, f) {
+		if err != nil || len(jobs) == most {
+			return jobs, true, err
+		}
+		jobs = append(jobs, j)
+	}
+	return jobs, false, nil
+}

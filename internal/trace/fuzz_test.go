@@ -73,7 +73,7 @@ func FuzzTable(f *testing.F) {
 		if err := csv.NewWriter(&text).WriteAll([][]string{{a, b, c, "x"}}); err != nil {
 			t.Fatal(err)
 		}
-		rows := table{lines: lineReader{text: bufio.NewReaderSize(&text, 16)}, separator: ','}
+		rows := table{lines: newLines(bufio.NewReaderSize(&text, 16)), separator: ','}
 		got, _, err := rows.next()
 		if want := []string{strings.TrimSpace(a), strings.TrimSpace(b), strings.TrimSpace(c), "x"}; err != nil || !slices.Equal(got, want) {
 			t.Errorf("got %q and the error %v, want %q", got, err, want)

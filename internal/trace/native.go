@@ -41,20 +41,20 @@ func readNative(in *input) error {
 	if first, _, _ := bytes.Cut(in.head.body, []byte("\n")); in.head.json && (first[0] == '[' || len(bytes.TrimSpace(first)) == 1) {
 		return readDocuments(in, r.readIndented)
 	}
-	lines := lineReader{text: in.text}
+	lines := newLines(in.text)
 	for {
-		line, err := lines.next()
+		line, err := lines.Next()
 		// Files that were joined may have a byte order mark on any line.
 		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff")))
 		switch {
 		case errors.Is(err, io.EOF):
 			return nil
 		case errors.Is(err, errTooLong):
-			err = in.reject(&Error{in.posAt(lines.number), err})
+			err = in.reject(&Error{in.posAt(lines.Number()), err})
 		case err != nil:
-			err = &Error{in.posAt(lines.number), err}
+			err = &Error{in.posAt(lines.Number()), err}
 		case len(line) > 0 && !isComment(line):
-			err = r.readJob(line, in.at(lines.number))
+			err = r.readJob(line, in.at(lines.Number()))
 		}
 		if err != nil {
 			return err

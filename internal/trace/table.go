@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 	"strings"
+
+	"github.com/weir/weir/internal/textio"
 )
 
 // separators are those that a table may have between its cells.
@@ -14,7 +16,7 @@ const separators = ",;\t|"
 // table reads the rows of CSV. Unlike encoding/csv it limits a row's size, takes any line end and
 // spaces around quotes, and goes on after a broken row.
 type table struct {
-	lines     lineReader
+	lines     *textio.Lines
 	separator byte
 	cells     []string
 	quoted    []byte
@@ -41,8 +43,8 @@ func isRowFault(err error) bool {
 // The cells are valid until the next call. The last error is io.EOF.
 func (t *table) next() (cells []string, line int, err error) {
 	for {
-		text, err := t.lines.next()
-		line := t.lines.number
+		text, err := t.lines.Next()
+		line := t.lines.Number()
 		t.cells = t.cells[:0]
 		if err == nil {
 			err = t.split(strings.TrimPrefix(string(text), "\ufeff"))
@@ -95,7 +97,7 @@ func (t *table) unquote(text string) (cell, rest string, err error) {
 		case closed:
 			return string(t.quoted), rest, nil
 		default:
-			line, err := t.lines.next()
+			line, err := t.lines.Next()
 			if errors.Is(err, io.EOF) || len(t.quoted) > maxCellBytes {
 				return "", "", errOpenQuote
 			}
@@ -110,17 +112,17 @@ func (t *table) unquote(text string) (cell, rest string, err error) {
 // findRow looks through the first lines of a file for a row that matches, under any separator.
 func (h *head) findRow(matches func(cells []string) bool) (separator byte, line int, found bool) {
 	const mostLines = 100
-	lines := lineReader{text: bufio.NewReader(bytes.NewReader(h.text))}
+	lines := newLines(bufio.NewReader(bytes.NewReader(h.text)))
 	noText := bufio.NewReader(strings.NewReader(""))
-	for lines.number < mostLines {
-		text, err := lines.next()
+	for lines.Number() < mostLines {
+		text, err := lines.Next()
 		if err != nil {
 			break
 		}
 		for _, separator := range []byte(separators) {
-			t := table{lines: lineReader{text: noText}, separator: separator}
+			t := table{lines: newLines(noText), separator: separator}
 			if t.split(string(text)) == nil && matches(t.cells) {
-				return separator, lines.number, true
+				return separator, lines.Number(), true
 			}
 		}
 	}
@@ -129,10 +131,10 @@ func (h *head) findRow(matches func(cells []string) bool) (separator byte, line 
 
 // eachRow calls row for the rows of the input from a line on. A broken row comes with its fault.
 func eachRow(in *input, separator byte, from int, row func(cells []string, at place, fault error) error) error {
-	t := table{lines: lineReader{text: in.text}, separator: separator}
-	for t.lines.number < from-1 {
-		if _, err := t.lines.next(); err != nil {
-			return &Error{in.posAt(t.lines.number), err}
+	t := table{lines: newLines(in.text), separator: separator}
+	for t.lines.Number() < from-1 {
+		if _, err := t.lines.Next(); err != nil {
+			return &Error{in.posAt(t.lines.Number()), err}
 		}
 	}
 	for {
@@ -147,4 +149,8 @@ func eachRow(in *input, separator byte, from int, row func(cells []string, at pl
 			return err
 		}
 	}
+}
+
+func newLines(text *bufio.Reader) *textio.Lines {
+	return textio.NewLines(text, MaxLineBytes, errTooLong)
 }

@@ -1,4 +1,4 @@
-package trace
+package textio
 
 import (
 	"bufio"
@@ -7,21 +7,39 @@ import (
 	"io"
 )
 
-// lineReader splits text at LF, CRLF or a lone CR.
-type lineReader struct {
-	text *bufio.Reader
-	// number is that of the last line read.
-	number int
-	long   []byte
+// Lines splits text at LF, CRLF or a lone CR.
+type Lines struct {
+	text    *bufio.Reader
+	limit   int
+	tooLong error
+	number  int
+	long    []byte
 	// afterCR is true if the last line ended with a CR, to which an LF may belong.
 	afterCR bool
 	// cut is true if the rest of a line that was too long is still to come.
 	cut bool
 }
 
-// next returns a line without its end, valid until the next call, or io.EOF.
-// It returns errTooLong as soon as a line passes the limit, and can go on after that.
-func (r *lineReader) next() ([]byte, error) {
+// NewLines reads lines of up to limit bytes. tooLong is the error for a longer one.
+func NewLines(text *bufio.Reader, limit int, tooLong error) *Lines {
+	return &Lines{text: text, limit: limit, tooLong: tooLong}
+}
+
+// Number is that of the last line read, from 1.
+func (r *Lines) Number() int { return r.number }
+
+// Ready reports whether Next would return without reading.
+func (r *Lines) Ready() bool {
+	buffered, _ := r.text.Peek(r.text.Buffered())
+	if r.afterCR {
+		buffered = bytes.TrimPrefix(buffered, []byte("\n"))
+	}
+	return !r.cut && bytes.ContainsAny(buffered, "\r\n")
+}
+
+// Next returns a line without its end, valid until the next call, or io.EOF.
+// It fails as soon as a line passes the limit, and can go on after that.
+func (r *Lines) Next() ([]byte, error) {
 	for r.cut {
 		_, ended, err := r.piece()
 		if err != nil {
@@ -38,9 +56,9 @@ func (r *lineReader) next() ([]byte, error) {
 			return r.long, nil
 		case err != nil:
 			return nil, err
-		case len(r.long)+len(piece) > MaxLineBytes:
+		case len(r.long)+len(piece) > r.limit:
 			r.cut = !ended
-			return nil, errTooLong
+			return nil, r.tooLong
 		case ended && len(r.long) == 0:
 			return piece, nil
 		}
@@ -51,7 +69,7 @@ func (r *lineReader) next() ([]byte, error) {
 }
 
 // piece takes what is buffered of the current line.
-func (r *lineReader) piece() (piece []byte, ended bool, err error) {
+func (r *Lines) piece() (piece []byte, ended bool, err error) {
 	const window = 1024 // keeps the search for an LF short in a file that has none
 	if _, err := r.text.Peek(1); err != nil {
 		return nil, false, err

@@ -1,17 +1,14 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"runtime"
-	"runtime/debug"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/spf13/cobra"
-)
 
-// version is set by the linker in a release. Otherwise it is the one that Go gave the build.
-var version string
+	"github.com/weir/weir/internal/version"
+)
 
 type build struct {
 	Version  string `json:"version"`
@@ -21,12 +18,7 @@ type build struct {
 }
 
 func thisBuild() build {
-	b := build{Version: version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, NATS: server.VERSION}
-	if info, ok := debug.ReadBuildInfo(); ok {
-		b.Version = cmp.Or(b.Version, info.Main.Version)
-	}
-	b.Version = cmp.Or(b.Version, "(devel)")
-	return b
+	return build{Version: version.String(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, NATS: server.VERSION}
 }
 
 func (b build) String() string {

@@ -108,7 +108,7 @@ func (d *desk) answer(call *api.Call, r *api.Request) (err error) {
 	case api.OpReport:
 		answer = d.Report()
 	default:
-		answer = d.status()
+		answer = d.Status(d.ctx)
 	}
 	if err == nil {
 		call.Answer(answer)
@@ -146,24 +146,25 @@ func (d *desk) load(v job.Value) (api.Value, error) {
 	return api.ValueOf(v), err
 }
 
-func (d *desk) status() *api.Status {
-	subjects := d.log.Subjects
-	s := &api.Status{Pipeline: d.Pipeline.Name, Roles: []api.Role{{Role: api.RoleInjector}, {Role: api.RoleCollector}}}
-	for _, f := range d.Flows {
+// Status asks the owner of each role whether it lives.
+func (c *Collector) Status(ctx context.Context) *api.Status {
+	subjects := c.log.Subjects
+	s := &api.Status{Pipeline: c.Pipeline.Name, Roles: []api.Role{{Role: api.RoleInjector}, {Role: api.RoleCollector}}}
+	for _, f := range c.Flows {
 		s.Flows = append(s.Flows, f.Name)
 	}
 	slots := []string{subjects.AllJobs(), subjects.State()}
-	for _, server := range d.Pipeline.AllServers() {
+	for _, server := range c.Pipeline.AllServers() {
 		s.Roles, slots = append(s.Roles, api.Role{Role: api.RoleNode, Server: server.Name}), append(slots, subjects.Done(server.Name))
 	}
 	var pings errgroup.Group
 	pings.SetLimit(pingsAtOnce)
 	for i, slot := range slots {
 		pings.Go(func() error {
-			s.Roles[i].Alive = d.replica.Alive(d.ctx, slot)
-			d.replica.Lock()
-			defer d.replica.Unlock()
-			s.Roles[i].Owner = d.replica.Tail(slot).Owner
+			s.Roles[i].Alive = c.replica.Alive(ctx, slot)
+			c.replica.Lock()
+			defer c.replica.Unlock()
+			s.Roles[i].Owner = c.replica.Tail(slot).Owner
 			return nil
 		})
 	}

@@ -5,14 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync"
 
 	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/collector"
 	"github.com/weir/weir/internal/journal"
+	"github.com/weir/weir/internal/metrics"
 	"github.com/weir/weir/internal/replica"
 	"github.com/weir/weir/internal/report"
+	"github.com/weir/weir/internal/tracing"
 )
 
 // Process is a set of running roles.
@@ -21,6 +24,9 @@ type Process struct {
 	Replica *replica.Replica
 	// Collector is nil unless that is one of the roles.
 	Collector *collector.Collector
+
+	// tracer is nil unless spans are exported.
+	tracer *tracing.Tracer
 
 	// running is done once the process has begun to stop.
 	running context.Context
@@ -41,8 +47,10 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 	if p.Replica, err = cfg.open(ctx); err != nil {
 		return nil, err
 	}
+	p.tracer = tracing.Start(p.Replica, cfg.Pipeline.Name)
 	stages, err := p.stages(handlers)
 	if err != nil {
+		p.closeTracer()
 		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
 	}
 
@@ -89,6 +97,18 @@ func (p *Process) Wait() error {
 func (p *Process) Stop() error {
 	p.stop()
 	return p.Wait()
+}
+
+// Metrics returns the handler for Prometheus. Call it once: timing begins then, and is free before.
+func (p *Process) Metrics() http.Handler {
+	roles := p.Config.Roles
+	return metrics.Handler(p.Replica, metrics.Config{Pipeline: p.Config.Pipeline, Injector: roles.Injector, Servers: roles.Servers, Collector: p.Collector})
+}
+
+func (p *Process) closeTracer() {
+	if p.tracer != nil {
+		p.tracer.Close()
+	}
 }
 
 func (p *Process) fail(err error) {

@@ -27,7 +27,11 @@ func (p *Process) stages(handlers handlers) ([]stage, error) {
 		stages = append(stages, stage{p.Collector.Run, 1})
 	}
 	if servers := cfg.Roles.Servers; len(servers) > 0 {
-		n, err := node.New(p.Replica, node.Config{Pipeline: cfg.Pipeline, Flows: cfg.Flows, Servers: servers, Handlers: handlers, Grace: cfg.Grace})
+		nodeConfig := node.Config{Pipeline: cfg.Pipeline, Flows: cfg.Flows, Servers: servers, Handlers: handlers, Grace: cfg.Grace}
+		if p.tracer != nil {
+			nodeConfig.Trace = p.tracer.Attempt
+		}
+		n, err := node.New(p.Replica, nodeConfig)
 		if err != nil {
 			return nil, err
 		}
@@ -44,6 +48,7 @@ func (p *Process) stages(handlers handlers) ([]stage, error) {
 // stops them last to first. The replica stops last, since a role that drains still reads the log.
 func (p *Process) run(ctx context.Context, stages []stage, started chan<- struct{}) {
 	defer close(p.done)
+	defer p.closeTracer()
 	defer p.follow()()
 	if err := p.Replica.CatchUp(ctx); err != nil {
 		if ctx.Err() == nil {

@@ -24,13 +24,14 @@ type Handler struct {
 	client      *client.Client
 }
 
-// NewHandler returns a process's routes: health for any, and the JSON routes for one with a collector.
+// NewHandler returns a process's routes: health and metrics for any, and the JSON routes for one with a collector.
 // With no token it answers only on loopback.
 func NewHandler(p *live.Process, token string) (_ *Handler, err error) {
 	h := &Handler{process: p, guard: newGuard(token), v1: http.NewServeMux(), mounted: http.NewServeMux()}
 	if h.client, err = client.New(p.Config.Conn, string(p.Replica.Log.Subjects), patience); err != nil {
 		return nil, err
 	}
+	h.Mount("GET /metrics", p.Metrics())
 	h.v1.Handle("/", route(noSuchRoute))
 	if p.Collector != nil {
 		newJobRoutes(h.client).addTo(h.v1)

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -18,7 +20,8 @@ import (
 
 func (a *app) initCommand() *cobra.Command {
 	var example string
-	names, list := listExamples()
+	pipelines := examples.Pipelines()
+	names := slices.Sorted(maps.Keys(pipelines))
 	cmd := &cobra.Command{
 		Use:     "init [FILE]",
 		GroupID: groupTry,
@@ -27,16 +30,16 @@ func (a *app) initCommand() *cobra.Command {
 An example goes to NAME.yaml. "-" is standard output. No file is overwritten.
 
 The examples:
-` + strings.TrimRight(list, "\n"),
+` + strings.TrimRight(listExamples(pipelines), "\n"),
 		Example: `  weir init
   weir init --example convoy && weir compare convoy.yaml`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			text, err := examples.Files.ReadFile(cmp.Or(example, "starter") + ".yaml")
-			if err != nil {
+			text, found := pipelines[cmp.Or(example, "starter")]
+			if !found {
 				return experiment.Invalidf("there is no example %q%s", example, cmp.Or(suggest.Hint(example, names), "; there are "+strings.Join(names, ", ")))
 			}
-			return a.writeNew(append(args, cmp.Or(example, "pipeline")+".yaml")[0], text)
+			return a.writeNew(append(args, cmp.Or(example, "pipeline")+".yaml")[0], []byte(text))
 		},
 	}
 	cmd.Flags().StringVar(&example, "example", "", "write the example of this `NAME`")
@@ -44,18 +47,14 @@ The examples:
 	return cmd
 }
 
-// listExamples gives the examples' names, and a table of them with their first lines.
-func listExamples() (names []string, list string) {
+// listExamples gives a table of the examples, with their first lines.
+func listExamples(pipelines map[string]string) string {
 	table := render.NewTable(render.Column{}, render.Column{})
-	files, _ := examples.Files.ReadDir(".") // Reading what is embedded cannot fail.
-	for _, file := range files {
-		text, _ := examples.Files.ReadFile(file.Name())
-		name := strings.TrimSuffix(file.Name(), ".yaml")
-		first, _, _ := strings.Cut(string(text), "\n")
-		names = append(names, name)
+	for _, name := range slices.Sorted(maps.Keys(pipelines)) {
+		first, _, _ := strings.Cut(pipelines[name], "\n")
 		table.Row("  "+name, strings.TrimPrefix(first, "# "))
 	}
-	return names, table.String()
+	return table.String()
 }
 
 func (a *app) writeNew(path string, text []byte) error {

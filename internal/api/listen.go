@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/weir/weir/pkg/msg"
 )
 
 // Limits on the requests that a [Listener] has taken and not yet answered. Past them it refuses
@@ -66,6 +68,9 @@ func (l *Listener) Close() {
 }
 
 func (l *Listener) take(m *nats.Msg) {
+	if msg.Reserved(m.Reply) {
+		return
+	}
 	l.intake.Lock()
 	defer l.intake.Unlock()
 	c, err := l.callOf(m)

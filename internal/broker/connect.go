@@ -5,11 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
+
+	"github.com/weir/weir/pkg/msg"
 )
 
 // A broker is given up after silence of pingEvery·(pingsMissed+1). Pings are counted, not timed,
@@ -20,6 +23,8 @@ const (
 	silence     = pingEvery * (pingsMissed + 1)
 	redialEvery = 100 * time.Millisecond
 )
+
+var inboxPrefix = regexp.MustCompile(`^[^\s.*>]+(\.[^\s.*>]+)*$`)
 
 // Dial says how to reach a broker.
 type Dial struct {
@@ -32,6 +37,8 @@ type Dial struct {
 	Creds, NKey string
 	// TLSCA, TLSCert and TLSKey are the paths of PEM files.
 	TLSCA, TLSCert, TLSKey string
+	// InboxPrefix, if set, begins the subjects of replies, so that permissions can keep them private.
+	InboxPrefix string
 	// Wait is how long to keep trying a broker that cannot be reached. 0 is one try.
 	Wait time.Duration
 	Log  zerolog.Logger
@@ -127,6 +134,12 @@ func (d Dial) security() ([]nats.Option, error) {
 		return nil, errors.New("give a token or a credential in the broker's URL, not both")
 	}
 	opts := []nats.Option{nats.Token(d.Token), nats.UserInfo(d.User, d.Password)}
+	if d.InboxPrefix != "" {
+		if !inboxPrefix.MatchString(d.InboxPrefix) || msg.Reserved(d.InboxPrefix+".") {
+			return nil, fmt.Errorf("the inbox prefix %q must be a subject with no wildcard, outside Weir's own, such as _INBOX.node", d.InboxPrefix)
+		}
+		opts = append(opts, nats.CustomInboxPrefix(d.InboxPrefix))
+	}
 	for _, file := range [...]struct {
 		what, path string
 		option     nats.Option

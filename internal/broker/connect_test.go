@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
@@ -214,4 +215,44 @@ func TestSilentBrokerIsNoticed(t *testing.T) {
 	log := make(logLines, 100)
 	connect(t, broker.Dial{URL: mute(t, "2.11.0"), Log: zerolog.New(log)})
 	log.await(t, "stale connection")
+}
+
+func TestCredentialsFile(t *testing.T) {
+	operator, _ := nkeys.CreateOperator()
+	account, _ := nkeys.CreateAccount()
+	public := func(pair nkeys.KeyPair) string {
+		key, _ := pair.PublicKey()
+		return key
+	}
+	sign := func(claims jwt.Claims, by nkeys.KeyPair) string {
+		token, err := claims.Encode(by)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return token
+	}
+	creds := func(issuer nkeys.KeyPair, expires int64) string {
+		user, _ := nkeys.CreateUser()
+		seed, _ := user.Seed()
+		claims := jwt.NewUserClaims(public(user))
+		claims.Expires = expires
+		file, _ := jwt.FormatUserConfig(sign(claims, issuer), seed)
+		return write(t, file)
+	}
+	system, _ := nkeys.CreateAccount()
+	stranger, _ := nkeys.CreateAccount()
+	withJetStream, accounts := jwt.NewAccountClaims(public(account)), &server.MemAccResolver{}
+	withJetStream.Limits.DiskStorage = jwt.NoLimit
+	_ = accounts.Store(public(account), sign(withJetStream, operator))
+	_ = accounts.Store(public(system), sign(jwt.NewAccountClaims(public(system)), operator))
+	url := brokertest.NewBroker(t, func(o *server.Options) {
+		o.TrustedKeys, o.AccountResolver, o.SystemAccount = []string{public(operator)}, accounts, public(system)
+	}).URL()
+
+	if err := broker.RequireJetStream(t.Context(), connect(t, broker.Dial{URL: url, Creds: creds(account, 0)})); err != nil {
+		t.Error(err)
+	}
+	refused(t, broker.Dial{URL: url, Creds: creds(account, 1)}, broker.ErrCredential, "refused the credential")
+	refused(t, broker.Dial{URL: url, Creds: creds(stranger, 0)}, broker.ErrCredential, "refused the credential")
+	refused(t, broker.Dial{URL: url, Creds: creds(system, 0)}, broker.ErrNoJetStream, "for this account")
 }

@@ -141,7 +141,11 @@ func checkVersion(version string) error {
 
 // permission is the broker's own text, which names the subject.
 func permission(err error) string {
-	return strings.TrimPrefix(err.Error(), nats.ErrPermissionViolation.Error()+": ")
+	text := strings.TrimPrefix(err.Error(), nats.ErrPermissionViolation.Error()+": ")
+	if strings.Contains(text, `Subscription to "`+nats.InboxPrefix) {
+		return text + "; give the inbox prefix that this credential has"
+	}
+	return text
 }
 
 // connLog logs what happens to a connection. Retries repeat an error many times a second, so it

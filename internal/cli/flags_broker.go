@@ -31,6 +31,7 @@ func dialSettings(d *broker.Dial) []dialSetting {
 		{&d.TLSCA, "tlsca", "NATS_CA", "trust the authorities in this PEM `FILE`"},
 		{&d.TLSCert, "tlscert", "NATS_CERT", "a client certificate `FILE`"},
 		{&d.TLSKey, "tlskey", "NATS_KEY", "that certificate's key `FILE`"},
+		{&d.InboxPrefix, "inbox-prefix", "NATS_INBOX_PREFIX", "take replies under this `SUBJECT`, as a credential's permissions may ask"},
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/weir/weir/pkg/msg"
 )
 
 // exchange is one attempt's conversation with workers. All that they say comes to one inbox:
@@ -147,6 +149,8 @@ func (x *exchange) notFetched() error {
 // hear takes one message from the inbox. It returns nothing if the worker is still at the task.
 func (x *exchange) hear(m *nats.Msg) (reply *nats.Msg, err error) {
 	switch {
+	case msg.Reserved(m.Reply):
+		return nil, finalf("its reply subject may not begin with \"weir.\" or \"$\"")
 	case hasHeader(m, headerHeartbeat):
 		var ok bool
 		if x.allowed, ok = parseWait(natsHeader(m, headerHeartbeat), time.Now()); !ok {

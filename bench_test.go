@@ -3,6 +3,8 @@ package weir_test
 import (
 	"context"
 	"encoding/json"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -22,7 +24,7 @@ flows:
 servers: {s1: {workers: 64}, s2: {workers: 64}, s3: {workers: 64}}
 `
 
-var chainJob = weir.Job{Flow: "chain", Data: weir.Value{Bytes: json.RawMessage(`"` + strings.Repeat("x", 98) + `"`)}}
+var chainJob = weir.Job{Flow: "chain", Data: json.RawMessage(`"` + strings.Repeat("x", 98) + `"`)}
 
 func startChain(b *testing.B) *testenv.Pipeline {
 	b.Helper()
@@ -75,4 +77,33 @@ func BenchmarkRunIdle(b *testing.B) {
 	slices.Sort(took)
 	b.ReportMetric(float64(took[len(took)/2].Microseconds()), "p50-µs")
 	b.ReportMetric(float64(took[len(took)*99/100].Microseconds()), "p99-µs")
+}
+
+// BenchmarkPages is the time to answer with 1,000,000 jobs behind: half have completed, and half wait.
+func BenchmarkPages(b *testing.B) {
+	const half, atOnce = 500_000, 20_000
+	p := testenv.StartText(b, `{keep: {jobs: 1000000}, flows: {
+		done: {tasks: {t: {server: quick, time: 0s}}},
+		rare: {tasks: {t: {server: quick, time: 0s}}},
+		waiting: {tasks: {t: {server: stuck, time: 1h}}}}}`, nil)
+	must(p.Run(b.Context(), weir.Job{Flow: "rare", ID: "oldest"}))
+	must(p.Submit(b.Context(), weir.Job{Flow: "waiting", ID: "waiting"}))
+	for range half / atOnce {
+		must(p.RunAll(b.Context(), slices.Repeat([]weir.Job{{Flow: "done", Data: chainJob.Data}}, atOnce)))
+		must(p.SubmitAll(b.Context(), slices.Repeat([]weir.Job{{Flow: "waiting", Data: chainJob.Data}}, atOnce)))
+	}
+	for _, page := range [][2]string{
+		{"jobs/oldest", `"completed"`}, {"jobs/waiting", `"pending"`}, {"jobs", `"pending"`}, {"jobs?state=completed", `"done"`},
+		{"jobs?state=failed", `"jobs":[]`}, {"jobs?flow=rare", `"oldest"`}, {"report", `"admitted":1000002`},
+	} {
+		b.Run(page[0], func(b *testing.B) {
+			for b.Loop() {
+				answer := httptest.NewRecorder()
+				p.Handler().ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "http://localhost/v1/"+page[0], nil))
+				if !strings.Contains(answer.Body.String(), page[1]) {
+					b.Fatalf("got %.300s", answer.Body)
+				}
+			}
+		})
+	}
 }

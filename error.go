@@ -10,7 +10,7 @@ import (
 
 // Why a request was not carried out. Test for them with [errors.Is]. The error's text has the details.
 var (
-	// ErrInvalid means that a job or a setting can never be accepted as it is.
+	// ErrInvalid means that a pipeline, a job or a setting can never be accepted as it is.
 	ErrInvalid error = api.Invalid
 	// ErrUnknownFlow means that the pipeline has no such flow.
 	ErrUnknownFlow error = api.UnknownFlow
@@ -46,3 +46,15 @@ func RetryAfter(err error) (time.Duration, bool) {
 }
 
 func invalid(format string, args ...any) error { return api.Invalid.Errorf(format, args...) }
+
+// asInvalid makes an error match ErrInvalid too, and leaves its text alone.
+func asInvalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return invalidError{err}
+}
+
+type invalidError struct{ error }
+
+func (e invalidError) Unwrap() []error { return []error{e.error, ErrInvalid} }

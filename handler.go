@@ -1,11 +1,11 @@
 package weir
 
 import (
-	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
+	"sync/atomic"
 	"time"
-	"unicode/utf8"
 
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/handler"
@@ -31,7 +31,8 @@ func (f handleFunc) Handle(ctx context.Context, req *handler.Request) (handler.R
 }
 
 // Func makes a handler of a function. In and Out are JSON, except that a []byte is bytes, a [Value]
-// is either, and struct{} is nothing. The function's input is:
+// is either, and struct{} is nothing. These and json.RawMessage cost no reflection.
+// The function's input is:
 //
 //   - its element of the list, if the task fans out;
 //   - the job's payload, if the task depends on no other;
@@ -48,7 +49,7 @@ func Func[In, Out any](f func(ctx context.Context, in In) (Out, error)) Handler 
 		call := &struct {
 			attemptContext
 			in In
-		}{attemptContext: attemptContext{ctx, newAttempt(req)}}
+		}{attemptContext: attemptContext{Context: ctx, request: req}}
 		if !ignoresInput {
 			if err := inputOf(req).Decode(&call.in); err != nil {
 				return handler.Result{}, Final(fmt.Errorf("reading the handler's input: %w", err))
@@ -62,7 +63,7 @@ func Func[In, Out any](f func(ctx context.Context, in In) (Out, error)) Handler 
 		if err != nil {
 			return handler.Result{}, Final(fmt.Errorf("writing the handler's output: %w", err))
 		}
-		return handler.Result{Output: output, Label: call.attempt.Label}, nil
+		return handler.Result{Output: output, Label: call.label()}, nil
 	}}
 }
 
@@ -85,21 +86,20 @@ func inputOf(req *handler.Request) Value {
 }
 
 // outputOf copies what the handler may go on to change, and checks what it may have written itself.
-func outputOf(out any) (job.Value, error) {
-	switch out := out.(type) {
-	case struct{}:
+func outputOf[Out any](out Out) (job.Value, error) {
+	switch out := any(&out).(type) {
+	case *struct{}:
 		return job.Value{}, nil
-	case Value:
-		return api.Check(out)
+	case *[]byte:
+		return api.Check(Value{Bytes: *out, Binary: true})
+	case *json.RawMessage:
+		return api.Check(Value{Bytes: *out})
 	}
 	v, err := api.Encode(out)
-	switch {
-	case err != nil:
+	if err != nil {
 		return job.Value{}, err
-	case v.Binary, bytes.HasPrefix(v.Bytes, []byte(`{"$bytes"`)), string(v.Bytes) == "null", !utf8.Valid(v.Bytes):
-		return api.Check(v)
 	}
-	return job.Value{Bytes: v.Bytes}, nil
+	return api.Check(v)
 }
 
 // Attempt is one call of a handler.
@@ -117,8 +117,8 @@ type Attempt struct {
 	request *handler.Request
 }
 
-func newAttempt(r *handler.Request) Attempt {
-	return Attempt{
+func newAttempt(r *handler.Request) *Attempt {
+	return &Attempt{
 		Job: r.Job, Flow: r.Flow, Task: r.Task, Number: r.Attempt, Round: r.Round, Index: r.Index,
 		Key: r.Key, Headers: r.Headers, request: r,
 	}
@@ -126,16 +126,28 @@ func newAttempt(r *handler.Request) Attempt {
 
 type attemptKey struct{}
 
+// attemptContext makes its Attempt only when asked, since most handlers never do.
 type attemptContext struct {
 	context.Context
-	attempt Attempt
+	request *handler.Request
+	attempt atomic.Pointer[Attempt]
 }
 
 func (c *attemptContext) Value(key any) any {
-	if key == (attemptKey{}) {
-		return &c.attempt
+	if key != (attemptKey{}) {
+		return c.Context.Value(key)
 	}
-	return c.Context.Value(key)
+	if c.attempt.Load() == nil {
+		c.attempt.CompareAndSwap(nil, newAttempt(c.request))
+	}
+	return c.attempt.Load()
+}
+
+func (c *attemptContext) label() string {
+	if a := c.attempt.Load(); a != nil {
+		return a.Label
+	}
+	return ""
 }
 
 // AttemptOf returns the attempt that a handler's context belongs to. For any other context it
@@ -144,7 +156,7 @@ func AttemptOf(ctx context.Context) *Attempt {
 	if a, ok := ctx.Value(attemptKey{}).(*Attempt); ok {
 		return a
 	}
-	return new(newAttempt(&handler.Request{Attempt: 1, Round: 1}))
+	return newAttempt(&handler.Request{Attempt: 1, Round: 1})
 }
 
 // IdempotencyKey is the same for every attempt at this piece of work, also after a crash or a retry

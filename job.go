@@ -11,6 +11,7 @@ import (
 type Job struct {
 	Flow string
 	// Data is the payload, of up to 16 MiB: a []byte, a [Value], or anything that encodes as JSON.
+	// A []byte and a json.RawMessage cost no encoding.
 	Data any
 	// ID makes the submission idempotent, for as long as the job is kept. Empty means a new one.
 	ID string

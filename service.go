@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
 	"github.com/weir/weir/internal/broker"
@@ -21,7 +22,7 @@ import (
 )
 
 // Config says how to run a pipeline. With only Handlers, all of it runs in this process, on an
-// embedded broker whose data lasts until the service is closed.
+// embedded broker that keeps its data in memory.
 type Config struct {
 	Handlers Handlers
 
@@ -43,6 +44,8 @@ type Config struct {
 	// Roles is the part of the pipeline that this process runs. The zero Roles is all of it.
 	Roles Roles
 
+	// WorkDir is where the programs of tasks run. Empty means the current folder.
+	WorkDir string
 	// Grace is how long running tasks may take to finish once the service is closed. 0 means 30 s.
 	Grace time.Duration
 	// Logger gets the service's log. Nil sends warnings and errors to [slog.Default].
@@ -115,13 +118,19 @@ func (cfg *Config) validate() error {
 func (s *Service) start(ctx context.Context, p *Pipeline, cfg *Config) (err error) {
 	run := live.Config{
 		Pipeline: p, Roles: live.Roles(cfg.Roles), Replicas: cfg.Replicas, Grace: cmp.Or(cfg.Grace, defaultGrace),
-		Log: newLogger(cfg.Logger), Funcs: map[string]handler.Handler{},
+		Dir: cfg.WorkDir, Log: newLogger(cfg.Logger), Funcs: map[string]handler.Handler{},
 	}
 	if !cfg.Roles.Injector && !cfg.Roles.Collector && len(cfg.Roles.Servers) == 0 {
 		run.Roles = live.AllRoles(p)
 	}
 	for name, h := range cfg.Handlers {
 		run.Funcs[name] = h.handle
+	}
+	if cfg.Dir == "" && cfg.URL == "" && cfg.Conn == nil {
+		run.Storage = jetstream.MemoryStorage
+	}
+	if err := run.Check(); err != nil {
+		return asInvalid(err)
 	}
 	if run.Conn, err = s.connect(ctx, cfg, run.Log); err != nil {
 		return err
@@ -131,7 +140,7 @@ func (s *Service) start(ctx context.Context, p *Pipeline, cfg *Config) (err erro
 	}
 	s.onClose(s.Client.Close)
 	if s.process, err = live.Start(ctx, run); errors.Is(err, live.ErrConfig) {
-		return invalid("%v", err)
+		return asInvalid(err)
 	} else if err != nil {
 		return err
 	}
@@ -165,11 +174,14 @@ func (s *Service) connect(ctx context.Context, cfg *Config, log zerolog.Logger) 
 
 func (s *Service) embed(cfg *Config, log zerolog.Logger) (server *broker.Server, err error) {
 	embedded := broker.Config{Dir: cfg.Dir, Listen: cfg.Listen, Token: cfg.Token, SyncAlways: cfg.Dir != "" && !cfg.SyncEachSecond, Log: log}
-	if cfg.Dir == "" {
+	if cfg.Dir == "" { // The broker needs a folder even if it stores nothing there.
 		if embedded.Dir, err = os.MkdirTemp("", "weir-"); err != nil {
 			return nil, err
 		}
 		s.undo = append(s.undo, func() error { return os.RemoveAll(embedded.Dir) })
+	}
+	if err := embedded.Check(); err != nil {
+		return nil, asInvalid(err)
 	}
 	if server, err = broker.Start(embedded); err == nil {
 		s.onClose(server.Close)

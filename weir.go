@@ -41,19 +41,21 @@ type Report = report.Report
 const defaultName = "pipeline"
 
 // Load reads a pipeline file.
-func Load(path string) (*Pipeline, error) { return pipeline.Load(path) }
+func Load(path string) (*Pipeline, error) { return parsed(pipeline.Load(path)) }
 
 // LoadFS reads a pipeline file from a file system, such as an [embed.FS].
 func LoadFS(fsys fs.FS, path string) (*Pipeline, error) {
 	text, err := fs.ReadFile(fsys, path)
 	if err != nil {
-		return nil, err
+		return nil, asInvalid(err)
 	}
-	return pipeline.Parse(path, text)
+	return parsed(pipeline.Parse(path, text))
 }
 
 // Parse reads the text of a pipeline file. If that gives no name, the name is "pipeline".
-func Parse(text string) (*Pipeline, error) { return pipeline.Parse(defaultName, []byte(text)) }
+func Parse(text string) (*Pipeline, error) { return parsed(pipeline.Parse(defaultName, []byte(text))) }
+
+func parsed(p *Pipeline, err error) (*Pipeline, error) { return p, asInvalid(err) }
 
 // checked returns a valid copy of a pipeline, which the caller's later changes do not reach.
 func checked(p *Pipeline) (*Pipeline, error) {
@@ -63,7 +65,7 @@ func checked(p *Pipeline) (*Pipeline, error) {
 	if p = p.Clone(); p.Name == "" {
 		p.Name = defaultName
 	}
-	return p, p.Validate()
+	return p, asInvalid(p.Validate())
 }
 
 // Simulation says what to simulate. Its zero value is a short run of the flows' arrivals.
@@ -91,7 +93,9 @@ func Simulate(ctx context.Context, p *Pipeline, s Simulation) (*Report, error) {
 		spec.Changes.Policies = []string{s.Policy}
 	}
 	e, err := experiment.Prepare(ctx, spec)
-	if err != nil {
+	if experiment.IsInvalid(err) {
+		return nil, asInvalid(err)
+	} else if err != nil {
 		return nil, err
 	}
 	defer e.Close()

@@ -3,6 +3,7 @@ package testenv
 import (
 	"context"
 	"log/slog"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -22,8 +23,13 @@ type Pipeline struct {
 // Start runs a pipeline. Its warnings and errors go to the test's output.
 func Start(tb testing.TB, p *weir.Pipeline, handlers weir.Handlers) *Pipeline {
 	tb.Helper()
+	return startIn(tb, "", p, handlers)
+}
+
+func startIn(tb testing.TB, dir string, p *weir.Pipeline, handlers weir.Handlers) *Pipeline {
+	tb.Helper()
 	log := slog.New(slog.NewTextHandler(tb.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
-	service, err := weir.Start(tb.Context(), p, weir.Config{Handlers: handlers, Logger: log, Grace: time.Millisecond})
+	service, err := weir.Start(tb.Context(), p, weir.Config{Handlers: handlers, WorkDir: dir, Logger: log, Grace: time.Millisecond})
 	if err != nil {
 		tb.Fatalf("starting the pipeline: %v", err)
 	}
@@ -35,14 +41,14 @@ func Start(tb testing.TB, p *weir.Pipeline, handlers weir.Handlers) *Pipeline {
 	return &Pipeline{service, tb}
 }
 
-// StartFile is Start for a pipeline file.
+// StartFile is Start for a pipeline file. Programs run in its folder.
 func StartFile(tb testing.TB, path string, handlers weir.Handlers) *Pipeline {
 	tb.Helper()
 	p, err := weir.Load(path)
 	if err != nil {
 		tb.Fatal(err)
 	}
-	return Start(tb, p, handlers)
+	return startIn(tb, filepath.Dir(path), p, handlers)
 }
 
 // StartText is Start for the text of a pipeline file.

@@ -25,6 +25,12 @@ func NewBatch(size int) []byte { return append(make([]byte, 0, 2+size), mark, ve
 // IsBatch tells a binary message from JSON.
 func IsBatch(data []byte) bool { return len(data) > 0 && data[0] == mark }
 
+// Entries counts those of a binary message, up to MaxBatch or the first that is malformed.
+func Entries(data []byte) (n int) {
+	_ = readEntries(data, MaxBatch, func(*reader) { n++ }) // reading them says what is wrong
+	return n
+}
+
 // AppendSubmission adds an entry to a request for the injector.
 func AppendSubmission(b []byte, s *Submission) []byte {
 	fields := uint32(7)
@@ -98,6 +104,7 @@ func AppendWatch(b []byte, w Watch) []byte {
 
 // ReadWatches reads a request for a collector.
 func ReadWatches(data []byte) (watches []Watch, err error) {
+	watches = make([]Watch, 0, Entries(data))
 	err = readEntries(data, MaxBatch, func(r *reader) {
 		watches = append(watches, Watch{ID: r.string(), NoOutput: field(r, msgp.ReadBoolBytes)})
 	})

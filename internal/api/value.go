@@ -22,6 +22,7 @@ type Value struct {
 func ValueOf(v job.Value) Value { return Value{Bytes: v.Bytes, Binary: v.Binary} }
 
 // Encode makes a value of v. A []byte is bytes, a Value is itself, and all else is JSON.
+// What was JSON already has not been checked.
 func Encode(v any) (Value, error) {
 	switch v := v.(type) {
 	case nil:
@@ -30,6 +31,8 @@ func Encode(v any) (Value, error) {
 		return Value{Bytes: v, Binary: true}, nil
 	case Value:
 		return v, nil
+	case json.RawMessage:
+		return Value{Bytes: v}, nil
 	}
 	text, err := Marshal(v)
 	return Value{Bytes: text}, err
@@ -53,7 +56,10 @@ func (v Value) Decode(into any) error {
 			*into = string(v.Bytes)
 			return nil
 		}
-	case *any, *json.RawMessage:
+	case *json.RawMessage:
+		*into = values.AppendJSON(nil, v.value())
+		return nil
+	case *any:
 	default:
 		if v.Binary {
 			return fmt.Errorf("it is bytes, which cannot be read into %T", into)

@@ -127,7 +127,7 @@ func (cfg Config) options() (*server.Options, error) {
 	opts := &server.Options{
 		ServerName: "weir", Host: host, Port: cmp.Or(int(port), server.RANDOM_PORT),
 		Authorization: cfg.Token, AuthTimeout: 10, NoSigs: true,
-		JetStream: true, StoreDir: cfg.Dir, JetStreamMaxStore: reservable, DisableJetStreamBanner: true,
+		JetStream: true, StoreDir: cfg.Dir, JetStreamMaxStore: reservable, JetStreamMaxMemory: reservable, DisableJetStreamBanner: true,
 		SyncAlways: cfg.SyncAlways, SyncInterval: time.Second,
 	}
 	if cfg.Adjust != nil {

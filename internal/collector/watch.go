@@ -33,6 +33,8 @@ type watch struct {
 	// found holds the results that have not been sent. wake says that there are some.
 	found []found
 	wake  chan struct{}
+	// spare is the memory of the results that were sent last.
+	spare []found
 	// jumped is set if the replica has skipped events, so that the jobs must be looked up again.
 	jumped bool
 }
@@ -194,7 +196,7 @@ func (d *desk) leave(w *watch) {
 func (d *desk) collect(w *watch, deliver func([]found)) (jumped bool) {
 	d.replica.Lock()
 	results, jumped := w.found, w.jumped
-	w.found, w.jumped = nil, false
+	w.found, w.spare, w.jumped = w.spare[:0], w.found, false
 	d.replica.Unlock()
 	if len(results) > 0 {
 		deliver(results)

@@ -63,6 +63,7 @@ func (d *desk) take(c *api.Call, aside func(func())) {
 	}
 	var b batch
 	if api.IsBatch(c.Body) {
+		b.jobs = make([]Submission, 0, api.Entries(c.Body))
 		if err := api.ReadSubmissions(c.Body, b.add); err != nil {
 			c.Fail(err)
 			return

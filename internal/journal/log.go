@@ -46,8 +46,10 @@ type Config struct {
 	Keep   pipeline.Keep
 	// Replicas is for streams that do not exist yet. 0 means 3 in a cluster, and otherwise 1.
 	Replicas int
-	Clock    *clock.Clock
-	Log      zerolog.Logger
+	// Storage is for such streams too. The default is files.
+	Storage jetstream.StorageType
+	Clock   *clock.Clock
+	Log     zerolog.Logger
 }
 
 // Log is a pipeline's storage: the log itself, its checkpoints, the archive and large values.
@@ -170,6 +172,7 @@ func (l *Log) checkpointsConfig() jetstream.StreamConfig {
 func (l *Log) openStream(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
 	s, err := l.js.Stream(ctx, cfg.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		cfg.Storage = l.Storage
 		return l.js.CreateStream(ctx, cfg)
 	}
 	return s, err
@@ -181,7 +184,7 @@ func (l *Log) openValues(ctx context.Context) (jetstream.ObjectStore, error) {
 	bucket := storeName(kindValues, l.Name)
 	s, err := l.js.Stream(ctx, l.valuesStream())
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		if _, err := l.js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: bucket, MaxBytes: l.Limits.ValueBytes, Replicas: l.Replicas}); err != nil {
+		if _, err := l.js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: bucket, MaxBytes: l.Limits.ValueBytes, Replicas: l.Replicas, Storage: l.Storage}); err != nil {
 			return nil, err
 		}
 		s, err = l.js.Stream(ctx, l.valuesStream())

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
 	"github.com/weir/weir/internal/handler"
@@ -54,7 +55,9 @@ type Config struct {
 	Conn *nats.Conn
 	// Replicas is for streams that do not exist yet. 0 means 3 in a cluster, and otherwise 1.
 	Replicas int
-	Log      zerolog.Logger
+	// Storage is for such streams too. The default is files.
+	Storage jetstream.StorageType
+	Log     zerolog.Logger
 
 	// Funcs are the Go handlers, by the name that tasks give. Dir is where programs run.
 	Funcs map[string]handler.Handler

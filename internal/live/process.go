@@ -126,7 +126,7 @@ func (cfg *Config) open(ctx context.Context) (*replica.Replica, error) {
 	}
 	log, err := journal.Open(ctx, cfg.Conn, journal.Config{
 		Name: cfg.storage, Limits: cfg.Pipeline.Limits, Keep: cfg.Pipeline.Keep,
-		Replicas: cfg.Replicas, Clock: clock.New(cfg.ClockSkew), Log: cfg.Log,
+		Replicas: cfg.Replicas, Storage: cfg.Storage, Clock: clock.New(cfg.ClockSkew), Log: cfg.Log,
 	})
 	if err != nil {
 		return nil, err

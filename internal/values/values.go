@@ -6,12 +6,15 @@ package values
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/weir/weir/pkg/job"
 )
@@ -39,17 +42,18 @@ func FromJSON(raw []byte) (job.Value, error) {
 	if !utf8.Valid(raw) {
 		return job.Value{}, errors.New("not valid JSON: it is not UTF-8")
 	}
-	var compact bytes.Buffer
-	if err := json.Compact(&compact, raw); err != nil {
-		return job.Value{}, fmt.Errorf("not valid JSON: %w", err)
+	// This is several times as fast as json.Compact, whose errors are the plainer.
+	text := jsontext.Value(bytes.Clone(raw))
+	if err := text.Compact(); err != nil {
+		return job.Value{}, fmt.Errorf("not valid JSON: %w", cmp.Or(json.Compact(new(bytes.Buffer), raw), err))
 	}
-	switch text := compact.Bytes(); {
+	switch {
 	case string(text) == "null":
 		return job.Value{}, nil
 	case bytes.HasPrefix(text, []byte(bytesOpening)):
 		return unwrap(text)
 	}
-	return job.Value{Bytes: compact.Bytes()}, nil
+	return job.Value{Bytes: text}, nil
 }
 
 // unwrap reads a valid object whose first key is "$bytes".

@@ -150,3 +150,51 @@ func TestBatchesKeepTheirOrderAndEachJobItsOwnAnswer(t *testing.T) {
 		t.Errorf("the pages have %d jobs, want each of %d once", len(listed), n-1)
 	}
 }
+
+func TestBadRequestsAreNamedAndDisturbNoOtherJob(t *testing.T) {
+	t.Parallel()
+	r := start(t, twoSteps, echo)
+	r.plain("submit", `{"flow":"f",}`, `"code":"invalid"`, "at byte 13")
+	r.plain("submit", `{"flow":"ff"}`, `"code":"unknown_flow"`)
+	r.plain("submit", "\xc1\x01\x97\xa1", `"code":"invalid"`, "malformed")
+	r.plain("submit", "\xc1\x02", "not in version 1")
+	r.plain("query", `{"op":"submit"}`, "must be one of")
+	for part, cause := range map[string]string{"0/999999999": "too_large", "half": "OFFSET/TOTAL"} {
+		answer, err := r.conn.RequestMsg(&nats.Msg{Subject: "weir.test.submit", Header: nats.Header{api.PartHeader: {part}}, Data: []byte("{")}, time.Minute)
+		if must(t, err); !strings.Contains(string(answer.Data), cause) {
+			t.Errorf("the part %s got %s", part, answer.Data)
+		}
+	}
+	r.plain("submit", `{"flow":"f","data":{"$bytes":"AP8="},"wait":"1m"}`, `"output":{"$bytes":"AP8="}`)
+	r.plain("query", `{"op":"report"}`, `"admitted":1,`)
+}
+
+func TestALongPlainRequestAndItsAnswerGoInParts(t *testing.T) {
+	t.Parallel()
+	r := start(t, twoSteps, echo)
+	value := `"` + strings.Repeat("weir", 400_000) + `"`
+	answers, err := r.conn.SubscribeSync(nats.NewInbox())
+	must(t, err)
+	must(t, api.Send(r.conn, "weir.test.submit", answers.Subject, []byte(`{"flow":"f","wait":"1m","data":`+value+`}`)))
+	var body []byte
+	for total := 1; len(body) < total; {
+		part, err := answers.NextMsg(time.Minute)
+		must(t, err)
+		if _, err := fmt.Sscanf(part.Header.Get("Weir-Part"), fmt.Sprint(len(body), "/%d"), &total); err != nil {
+			t.Fatalf("after %d bytes came %v and %.200s", len(body), part.Header, part.Data)
+		}
+		body = append(body, part.Data...)
+	}
+	if !strings.Contains(string(body), `"output":`+value) {
+		t.Errorf("the answer is %.300s", body)
+	}
+}
+
+func TestTheTraceContextOfAPlainRequestIsKept(t *testing.T) {
+	t.Parallel()
+	r := start(t, twoSteps, echo)
+	const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+	_, err := r.conn.RequestMsg(&nats.Msg{Subject: "weir.test.submit", Header: nats.Header{"Traceparent": {parent}}, Data: []byte(`{"flow":"f","id":"a"}`)}, time.Minute)
+	must(t, err)
+	r.plain("query", `{"id":"a"}`, `"headers":{"traceparent":"`+parent)
+}

@@ -1,4 +1,5 @@
-// Package textio reads text files in the encodings that editors and shells write.
+// Package textio reads text files in the encodings that editors and shells write, and says what
+// text is safe to show.
 package textio
 
 import (

@@ -3,24 +3,19 @@ package trace
 import (
 	"fmt"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/weir/weir/internal/textio"
 	"github.com/weir/weir/pkg/job"
 )
 
 // cleanName makes names that look the same equal.
 func cleanName(name string) string { return norm.NFC.String(strings.TrimSpace(name)) }
 
-// unprintable is true of what would break or reorder a line of output, which no name may have.
-func unprintable(r rune) bool {
-	return unicode.IsControl(r) || r >= '\u2028' && r <= '\u202e' || r >= '\u2066' && r <= '\u2069' || r == '\ufeff'
-}
-
 func checkPrintable(name string) error {
-	if strings.ContainsFunc(name, unprintable) {
+	if strings.ContainsFunc(name, textio.Unprintable) {
 		return fmt.Errorf("%s has a character that cannot be printed", quote(name))
 	}
 	if !utf8.ValidString(name) {
@@ -33,7 +28,7 @@ func checkPrintable(name string) error {
 func foreignName(text string) string {
 	const most = job.MaxNameBytes / 4
 	name := cleanName(strings.Map(func(r rune) rune {
-		if unprintable(r) {
+		if textio.Unprintable(r) {
 			return ' '
 		}
 		return r

@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/weir/weir/internal/textio"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/qos"
 )
@@ -41,7 +42,7 @@ func TestAnyValueSurvivesMarshal(t *testing.T) {
 		rapid.String(),
 		rapid.StringOf(rapid.RuneFrom([]rune(" \t\n\r\u0085\u00a0\u2028\ufeff-?:,[]{}#&*!|>'\"%@`<=~.\\a1"))),
 		rapid.SampledFrom([]string{"<<", "null", "~", "no", "1e3", "---", "...", "a: b", "a #b", "a?", "-", strings.Repeat("long ", 204)}))
-	name := awkward.Filter(func(s string) bool { return strings.TrimSpace(s) != "" && !strings.ContainsFunc(s, unprintable) })
+	name := awkward.Filter(func(s string) bool { return strings.TrimSpace(s) != "" && !strings.ContainsFunc(s, textio.Unprintable) })
 	literal := awkward.Filter(func(s string) bool { return !strings.Contains(s, "{{") && !strings.Contains(s, "\x00") })
 	rapid.Check(t, func(t *rapid.T) {
 		span := func() time.Duration {

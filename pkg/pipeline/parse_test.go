@@ -18,6 +18,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/weir/weir/internal/textio"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/qos"
 )
@@ -311,7 +312,7 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("%T is not an *Error", err)
 		}
 		for line := range strings.SplitSeq(err.Error(), "\n") {
-			if !strings.HasPrefix(line, "p.yaml:") || strings.ContainsFunc(line, unprintable) {
+			if !strings.HasPrefix(line, "p.yaml:") || strings.ContainsFunc(line, textio.Unprintable) {
 				t.Errorf("the error has the line %q", line)
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/weir/weir/internal/suggest"
+	"github.com/weir/weir/internal/textio"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/policy"
 )
@@ -122,18 +123,12 @@ func (c *checker) name(at path, name string) {
 		err = errors.New("the name is blank")
 	case len(name) > job.MaxNameBytes:
 		err = fmt.Errorf("the name is %d bytes long, and the limit is %d", len(name), job.MaxNameBytes)
-	case !utf8.ValidString(name) || strings.ContainsFunc(name, unprintable):
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, textio.Unprintable):
 		err = fmt.Errorf("the name %s has a character that cannot be printed", quote(name))
 	default:
 		return
 	}
 	c.faults.add(&Error{Path: at, Err: err, word: name})
-}
-
-// unprintable is true of what would break or reorder a line of output. It lets through the
-// joiners and direction marks that some scripts need, and characters newer than Go's tables.
-func unprintable(r rune) bool {
-	return unicode.IsControl(r) || r >= '\u2028' && r <= '\u202e' || r >= '\u2066' && r <= '\u2069' || r == '\ufeff'
 }
 
 // names is the servers or the flows of a pipeline.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weir/weir/internal/suggest"
 	"github.com/weir/weir/internal/template"
+	"github.com/weir/weir/internal/textio"
 	"github.com/weir/weir/pkg/job"
 )
 
@@ -207,7 +208,7 @@ func (c handlerChecker) headers(at path) {
 }
 
 func oneWord(s string) bool {
-	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return unicode.IsSpace(r) || unprintable(r) })
+	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return unicode.IsSpace(r) || textio.Unprintable(r) })
 }
 
 // checkSubject says why s is not a NATS subject. It refuses a wildcard inside a token, which NATS

@@ -173,6 +173,9 @@ func stability(r *report.Report) string {
 		out += field("Bound", fmt.Sprintf("rate %s and burst %s. Arrivals offered up to %s (%s), and at the bound's rate need a burst of %s.",
 			Number(b.Rate), Millis(b.BurstMS), Number(b.OfferedRate), Clip(b.Server, nameColumns), Millis(b.NeededBurstMS)))
 	}
+	if hop := r.Hop; hop.Mean > 0 {
+		out += field("Hop", fmt.Sprintf("%[1]s on average, and up to %[2]s. To simulate it, give --overhead hop=%[1]s", Millis(hop.Mean), Millis(hop.Max)))
+	}
 	return out + field("Verdict", string(s.Verdict)+": "+s.Reason+".")
 }
 

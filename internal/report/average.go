@@ -26,6 +26,7 @@ func Average(reports []*Report) *Report {
 	out.Cost, out.CostCI = estimate(keep(reports, func(r *Report) bool { return r.Jobs.Completed > 0 }), func(r *Report) float64 { return r.Cost })
 	out.Jobs = averageJobs(each(reports, func(r *Report) Jobs { return r.Jobs }))
 	out.Tasks = averageTasks(each(reports, func(r *Report) Tasks { return r.Tasks }))
+	out.Hop = averageWait(each(reports, func(r *Report) Wait { return r.Hop }))
 	out.Flows = averageByName(each(reports, func(r *Report) map[string]Flow { return r.Flows }), typical.Flows, averageFlow)
 	out.Servers = averageByName(each(reports, func(r *Report) map[string]Server { return r.Servers }), typical.Servers, averageServer)
 	out.Links, out.Stability.Starved = []Link{}, []string{}

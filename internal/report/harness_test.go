@@ -49,7 +49,7 @@ func (r *rig) submit(f *job.Flow, at time.Duration) uint64 {
 
 func (r *rig) outcome(seq uint64, task int, active, started, finished time.Duration) *msg.Outcome {
 	return &msg.Outcome{
-		Seq: seq, Task: int32(task), Instance: msg.Whole, Attempt: 1, Work: finished - started,
+		Seq: seq, Task: int32(task), Set: int32(task), Instance: msg.Whole, Attempt: 1, Work: finished - started,
 		Active: r.origin.Add(active), Started: r.origin.Add(started), Finished: r.origin.Add(finished),
 	}
 }

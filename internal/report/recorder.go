@@ -32,6 +32,8 @@ type Recorder struct {
 	meter *bound.Meter
 	// scratch holds a number for each layer, or each server, of one graph.
 	scratch []float64
+	// finished holds when each task of one job ended.
+	finished []job.Time
 }
 
 // state is all that a checkpoint holds. Its JSON keys, and those of the types within it, are
@@ -44,6 +46,7 @@ type state struct {
 	OwnTime float64 `json:"own_time"`
 	// NeededBurst is the meter's, at the last checkpoint.
 	NeededBurst time.Duration `json:"needed_burst"`
+	Hops        waits         `json:"hops,omitzero"`
 
 	Flows   []*flow   `json:"flows"`
 	Servers []*server `json:"servers"`
@@ -106,6 +109,7 @@ func (r *Recorder) Observe(e ledger.Event) {
 		r.answered(e.Job, e.Round)
 	case e.Kind == ledger.Ended:
 		r.ended(e.Job)
+		r.measureHops(e.Job)
 	case e.Kind == ledger.Repeated:
 		r.OwnTime += r.ownTime(e.Job.Graph)
 	}

@@ -32,8 +32,9 @@ func mixedRun(t testing.TB, origin job.Time) *rig {
 	late := r.accept(f, 100*ms)
 	retried := r.outcome(late, 0, 130*ms, 130*ms, 140*ms)
 	retried.Label, retried.Retry = job.Failed, origin.Add(150*ms)
-	r.apply(&msg.Inject{Seq: late, Order: late, At: origin.Add(130 * ms)}, retried,
-		r.outcome(late, 0, 150*ms, 150*ms, 160*ms), r.outcome(late, 1, 160*ms, 160*ms, 170*ms))
+	second := r.outcome(late, 0, 150*ms, 150*ms, 160*ms)
+	second.Attempt = 2
+	r.apply(&msg.Inject{Seq: late, Order: late, At: origin.Add(130 * ms)}, retried, second, r.outcome(late, 1, 160*ms, 160*ms, 170*ms))
 
 	failure := r.outcome(r.submit(f, 190*ms), 0, 190*ms, 190*ms, 200*ms)
 	failure.Label = job.Failed

@@ -26,6 +26,8 @@ type Report struct {
 	Links     []Link            `json:"links"`
 	Stability Stability         `json:"stability"`
 	Warnings  []string          `json:"warnings"`
+	// Hop is how long the log took to tell a server that a task was feasible. A simulation has none.
+	Hop Wait `json:"hop_ms,omitzero"`
 	// Series covers all time. Recent covers the last minutes, once Series is too coarse to show them.
 	Series Series  `json:"series"`
 	Recent *Series `json:"recent,omitempty"`

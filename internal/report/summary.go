@@ -30,7 +30,7 @@ func (r *Recorder) Report(now job.Time, pending *ledger.Ledger) *Report {
 			elapsed = max(elapsed, s.LastFinish.Sub(r.FirstArrival))
 		}
 	}
-	out.ElapsedMS = qos.Millis(elapsed)
+	out.ElapsedMS, out.Hop = qos.Millis(elapsed), r.Hops.report()
 
 	// A run is judged up to its last arrival, and a service up to now.
 	judged, until := &r.History, end

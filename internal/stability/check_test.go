@@ -188,12 +188,16 @@ func TestOverload(t *testing.T) {
 		return "\nflows: {f: {arrivals: {type: poisson, mean: 10ms}, tasks: {" + tasks + "}}}"
 	}
 	for name, c := range map[string]struct{ file, want string }{
-		"workers":     {"servers: {x: {workers: 2}}" + flow("a: {server: x, time: 30ms}"), `"x" gets 150% of the work that its 2 workers can do; give it 4 workers`},
-		"with a gate": {"bound: {rate: 0.9, burst: 1s}" + flow("a: {server: x, time: 6ms}, b: {server: x, time: 6ms}"), "give it 2 workers"},
-		"limit":       {"servers: {x: {limit: 50/s}}" + flow("a: {server: x, time: 1ms}"), "200% of the starts that its limit allows; give it a limit above 100/s"},
-		"each":        {flow("a: {server: x, time: 1ms}, b: {server: y, time: 1ms, each: {of: a, max: 25}}"), "at their max; give it 3 workers"},
-		"the bound":   {gate(1.5, "lis") + line, "the bound admits 150%"},
-		"a branch":    {flow("a: {server: x, time: 1ms, outcomes: {hit: 3, miss: 1}}, b: {server: y, time: 50ms, when: {a: miss}}"), "gets 125%"},
+		"workers":                {"servers: {x: {workers: 2}}" + flow("a: {server: x, time: 30ms}"), `"x" gets 150% of the work that its 2 workers can do; give it 4 workers`},
+		"with a gate":            {"bound: {rate: 0.9, burst: 1s}" + flow("a: {server: x, time: 6ms}, b: {server: x, time: 6ms}"), "give it 2 workers"},
+		"limit":                  {"servers: {x: {limit: 50/s}}" + flow("a: {server: x, time: 1ms}"), "200% of the starts that its limit allows; give it a limit above 100/s"},
+		"each":                   {flow("a: {server: x, time: 1ms}, b: {server: y, time: 1ms, each: {of: a, max: 25}}"), "at their max; give it 3 workers"},
+		"the bound":              {gate(1.5, "lis") + line, "the bound admits 150%"},
+		"a branch":               {flow("a: {server: x, time: 1ms, outcomes: {hit: 3, miss: 1}}, b: {server: y, time: 50ms, when: {a: miss}}"), "gets 125%"},
+		"retries":                {flow("a: {server: x, time: 8ms, outcomes: {ok: 1, failed: 1}, retries: 2}"), "gets 140%"},
+		"a branch after retries": {flow("a: {server: x, time: 1ms, outcomes: {ok: 1, failed: 1}, retries: 1}, b: {server: y, time: 20ms, when: {a: ok}}"), "gets 150%"},
+		"after the last failure": {flow("a: {server: x, time: 1ms, outcomes: {ok: 1, failed: 1}, retries: 1}, b: {server: y, time: 50ms, when: {a: failed}}"), "gets 125%"},
+		"two servers":            {flow("a: {server: x, time: 15ms}, b: {server: y, time: 25ms}"), `give it 3 workers; give "x" 2 workers`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if r := check(t, c.file); r.Verdict != stability.Overloaded || !strings.Contains(r.Reason+"; "+r.Fix, c.want) {

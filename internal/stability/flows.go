@@ -190,7 +190,8 @@ func (s *system) addLoad(g shape, servers []*server, pace float64) {
 		t, at := g.Task(i), servers[g.ServerOf(i)]
 		runs := pace * float64(g.rounds()*g.instances(i))
 		at.charged += runs * float64(t.Mean())
-		at.starts += chance * runs
-		at.work += chance * runs * (cut(t, float64(t.Mean())) + float64(s.Pipeline.Overhead.Dispatch))
+		starts := chance * runs * meanAttempts(t)
+		at.starts += starts
+		at.work += starts * (cut(t, float64(t.Mean())) + float64(s.Pipeline.Overhead.Dispatch))
 	}
 }

@@ -169,16 +169,35 @@ func (g shape) chances() []float64 {
 	return chance
 }
 
-// chanceOf is 1 for a label that the task gives no weight for.
+// chanceOf is the chance that a task's last attempt ends with a label. It is 1 for a label that the
+// task gives no weight for.
 func chanceOf(t *job.Task, label string) float64 {
-	total, weight := 0.0, -1.0
+	once, weighed := shareOf(t, label)
+	switch {
+	case !weighed:
+		return 1
+	case label == job.Failed:
+		return math.Pow(once, float64(1+t.Retries))
+	}
+	return once * meanAttempts(t)
+}
+
+// meanAttempts is how often a task is tried, if attempts fail by the weights of its outcomes.
+func meanAttempts(t *job.Task) float64 {
+	fails, _ := shareOf(t, job.Failed)
+	if fails == 1 {
+		return float64(1 + t.Retries)
+	}
+	return (1 - math.Pow(fails, float64(1+t.Retries))) / (1 - fails)
+}
+
+// shareOf is the chance that one attempt ends with a label, if the task gives a weight for it.
+func shareOf(t *job.Task, label string) (chance float64, weighed bool) {
+	total, weight := 0.0, 0.0
 	for _, o := range t.Outcomes {
 		if total += o.Weight; o.Label == label {
-			weight = o.Weight
+			weight, weighed = o.Weight, true
 		}
 	}
-	if weight < 0 {
-		return 1
-	}
-	return weight / total
+	return share(weight, total), weighed
 }

@@ -61,21 +61,42 @@ func (s *system) overload() *obstacle {
 	return nil
 }
 
+// overloadOf blames the server with the highest load, and says what each overloaded one needs.
 func (s *system) overloadOf(at *server) *obstacle {
-	var causes, fixes []string
-	if load := snap(at.work / at.workers()); load > 1 {
-		causes = append(causes, fmt.Sprintf("%s of the work that its %s can do", render.Percent(load), render.Plural(at.Workers, "worker")))
-		fixes = append(fixes, fmt.Sprintf("%.0f workers", math.Floor(at.work+1e-9)+1))
+	const shown = 4
+	gets, needs := at.excess()
+	o := &obstacle{fmt.Sprintf("server %q gets %s%s", at.Name, gets, s.atMax(at)), "give it " + needs}
+	others := slices.DeleteFunc(slices.Clone(s.servers), func(other *server) bool { return other == at || other.load() <= 1 })
+	for _, other := range others[:min(len(others), shown)] {
+		_, needs = other.excess()
+		o.fix += fmt.Sprintf("; give %q %s", other.Name, needs)
 	}
-	if load := snap(at.starts * at.startGap()); load > 1 {
-		causes = append(causes, render.Percent(load)+" of the starts that its limit allows")
-		fixes = append(fixes, fmt.Sprintf("a limit above %s/s", number(at.starts*1000*millisecond)))
-	}
-	o := &obstacle{fmt.Sprintf("server %q gets %s", at.Name, strings.Join(causes, " and ")), "give it " + strings.Join(fixes, " and ")}
-	if s.Trace == nil && at.growth > 1 {
-		o.reason += ", with each and repeat at their max"
+	if len(others) > shown {
+		o.fix += "; and see to " + render.Plural(len(others)-shown, "more server")
 	}
 	return o
+}
+
+// excess says what an overloaded server gets, and what it needs.
+func (s *server) excess() (gets, needs string) {
+	var causes, fixes []string
+	if load := snap(s.work / s.workers()); load > 1 {
+		causes = append(causes, fmt.Sprintf("%s of the work that its %s can do", render.Percent(load), render.Plural(s.Workers, "worker")))
+		fixes = append(fixes, fmt.Sprintf("%.0f workers", math.Floor(s.work+1e-9)+1))
+	}
+	if load := snap(s.starts * s.startGap()); load > 1 {
+		causes = append(causes, render.Percent(load)+" of the starts that its limit allows")
+		fixes = append(fixes, fmt.Sprintf("a limit above %s/s", number(s.starts*1000*millisecond)))
+	}
+	return strings.Join(causes, " and "), strings.Join(fixes, " and ")
+}
+
+// atMax qualifies a server's load, if that counts on jobs growing as far as they may.
+func (s *system) atMax(at *server) string {
+	if s.Trace == nil && at.growth > 1 {
+		return ", with each and repeat at their max"
+	}
+	return ""
 }
 
 // unbounded explains why there is no bound, unless an obstacle does.
@@ -244,5 +265,5 @@ func (s *system) warnings() []string {
 	if !s.gated() {
 		effect = "so a longer trace would need a larger burst"
 	}
-	return []string{fmt.Sprintf("Jobs arrive for server %q at a rate of %s, which is above the bound's, %s.", at.Name, number(charged(at)), effect)}
+	return []string{fmt.Sprintf("Jobs arrive for server %q at a rate of %s%s, which is above the bound's, %s.", at.Name, number(charged(at)), s.atMax(at), effect)}
 }

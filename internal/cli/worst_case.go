@@ -82,7 +82,8 @@ func (a *app) worstCase(cmd *cobra.Command, args []string, f *worstCaseFlags) (e
 	}
 	if piped {
 		_, err = io.WriteString(a.stderr, r.Text())
-		return err
+	} else {
+		err = a.print(r, r.Text())
 	}
-	return a.print(r, r.Text())
+	return cmp.Or(err, cmd.Context().Err())
 }

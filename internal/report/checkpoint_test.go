@@ -72,6 +72,7 @@ func TestVersion1StaysReadable(t *testing.T) {
 		t.Fatal(err)
 	}
 	r := mixedRun(t, 0)
+	r.flow("shop").LastFailure = "" // a key that the file does not have
 	want := r.json(t, 300*ms)
 	r.restore(t, stored)
 	equal(t, "the report", r.json(t, 300*ms), want)

@@ -2,6 +2,8 @@ package report
 
 import (
 	"cmp"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/ledger"
@@ -25,6 +27,8 @@ type flow struct {
 	// Met and Missed count the jobs with a target that are no longer pending.
 	Met    int64 `json:"met"`
 	Missed int64 `json:"missed"`
+	// LastFailure names the job that failed last, and says why.
+	LastFailure string `json:"last_failure,omitempty"`
 
 	// Cost is a sum over the completed jobs, which Delay counts.
 	Cost       float64      `json:"cost"`
@@ -97,6 +101,19 @@ func (f *flow) complete(j *ledger.Job, delay time.Duration) float64 {
 	cost := finite(curve.Cost(qos.Millis(delay)))
 	f.Cost += cost
 	return cost
+}
+
+// fail counts a failed job.
+func (f *flow) fail(j *ledger.Job) {
+	const mostBytes = 400
+	if f.Failed++; j.Target > 0 {
+		f.Missed++
+	}
+	text := fmt.Sprintf("%.64q: %s", j.ID, j.Reason())
+	if len(text) > mostBytes {
+		text = text[:mostBytes] + "…"
+	}
+	f.LastFailure = strings.Join(strings.Fields(strings.ToValidUTF8(text, "")), " ")
 }
 
 func (f *flow) report(waiting pendingJobs, now job.Time) Flow {

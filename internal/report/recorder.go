@@ -214,10 +214,7 @@ func (r *Recorder) answered(j *ledger.Job, round *ledger.Round) {
 		now.Delay += float64(delay)
 		now.Cost += f.complete(j, delay)
 	case ledger.Failed:
-		f.Failed++
-		if j.Target > 0 {
-			f.Missed++
-		}
+		f.fail(j)
 	default:
 		f.Cancelled++
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -70,7 +71,7 @@ func TestTotals(t *testing.T) {
 	equal(t, "queue wait", got.Servers["db"].QueueWait, Wait{Mean: 15, Max: 30})
 	equal(t, "links", len(got.Links), 1)
 	equal(t, "link", got.Links[0], Link{"api", "db"})
-	equal(t, "warning", got.Warnings[0], `flow "shop" missed its target for 85.7% of jobs, and 1% are allowed`)
+	equal(t, "warning", got.Warnings[1], `flow "shop" missed its target for 85.7% of jobs, and 1% are allowed`)
 }
 
 func TestTheClocksOriginDoesNotShow(t *testing.T) {
@@ -230,4 +231,18 @@ func TestFlowsAndServersPastTheLimitAreCountedTogether(t *testing.T) {
 	equal(t, "the others' jobs", got.Flows[Others].Completed, 5)
 	equal(t, "the others' tasks", got.Servers[Others].Tasks.Completed, 5)
 	equal(t, "warnings", len(got.Warnings), 2)
+}
+
+func TestAWarningSaysBrieflyWhyTheLastJobFailed(t *testing.T) {
+	f := chain(t, "f", ms, "s")
+	r := newRig(f)
+	for _, why := range []string{"earlier", "exit 1:\n\tno such page " + strings.Repeat("é", 1000)} {
+		o := r.outcome(r.submit(f, 0), 0, 0, 0, ms)
+		o.Label, o.Error = job.Failed, why
+		r.apply(o)
+	}
+	got := strings.Join(r.report(ms).Warnings, "\n")
+	if !regexp.MustCompile(`^2 jobs of flow "f" failed; the last was "": task "t0" failed: exit 1: no such page é{100,200}…$`).MatchString(got) {
+		t.Errorf("the warnings are %q", got)
+	}
 }

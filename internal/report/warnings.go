@@ -10,8 +10,11 @@ import (
 const maxWarnings = 10
 
 func (r *Recorder) warnings(out *Report) []string {
-	var missed, starved, times []string
+	var failed, missed, starved, times []string
 	for _, f := range r.Flows {
+		if f.LastFailure != "" {
+			failed = append(failed, fmt.Sprintf("%s of flow %q failed; the last was %s", jobs(f.Failed), f.Name, f.LastFailure))
+		}
 		if s := out.Flows[f.Name]; s.AllowedMisses > 0 && s.MissRate > s.AllowedMisses {
 			missed = append(missed, fmt.Sprintf("flow %q missed its target for %s of jobs, and %s are allowed",
 				f.Name, percent(s.MissRate), percent(s.AllowedMisses)))
@@ -22,7 +25,7 @@ func (r *Recorder) warnings(out *Report) []string {
 		starved = append(starved, fmt.Sprintf("flow %q is starved: later jobs keep going first; a guard in the policy bounds its wait", name))
 	}
 	warnings := []string{}
-	for _, kind := range [][]string{missed, starved, times, r.boundWarnings(out), r.limitWarnings()} {
+	for _, kind := range [][]string{failed, missed, starved, times, r.boundWarnings(out), r.limitWarnings()} {
 		warnings = append(warnings, kind[:min(len(kind), maxWarnings)]...)
 		if more := len(kind) - maxWarnings; more > 0 {
 			warnings = append(warnings, fmt.Sprintf("and %d more like that", more))

@@ -1,9 +1,9 @@
 package policy_test
 
 import (
-	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -12,22 +12,36 @@ import (
 	"github.com/weir/weir/pkg/qos"
 )
 
-// BenchmarkDecision times one Add, Next and Remove at a steady backlog, with a guard. Its jobs are
-// those of three flows, or each have a target of their own, or a graph of their own.
+// BenchmarkDecision times one Add, Next and Remove, with a guard, at steady backlogs of a thousand
+// and of a million. Its jobs are those of three flows, or each have a target of their own, or a graph
+// of their own. The backlogs take turns and the median turn counts, so other load hardly moves the ratio.
 func BenchmarkDecision(b *testing.B) {
-	specs := []string{"fifo", "lifo", "lis", "priority", "deadline", "shares", "marginal-cost", "marginal-cost:ordered=true", "lookahead"}
+	const turn = 100 // decisions, few enough to fit in one slice of processor time
+	specs := []string{
+		"fifo", "lifo", "lis", "priority", "deadline", "deadline:triage=false", "shares", "marginal-cost", "marginal-cost:ordered=true", "lookahead",
+	}
 	for _, jobs := range []string{"flows", "targets", "graphs"} {
 		for _, text := range specs {
-			for _, backlog := range []int{4, 1_000, 1_000_000} {
-				b.Run(fmt.Sprintf("%s/%s/%d", jobs, text, backlog), func(b *testing.B) {
-					spec := must(policy.Parse(text))
-					spec.Guard = time.Hour
-					q := newSteadyQueue(spec, jobs, backlog)
-					for b.Loop() {
-						q.decide()
+			b.Run(jobs+"/"+text, func(b *testing.B) {
+				spec := must(policy.Parse(text))
+				spec.Guard = 24 * time.Hour
+				queues := [2]*steadyQueue{newSteadyQueue(spec, jobs, 1_000), newSteadyQueue(spec, jobs, 1_000_000)}
+				var times [2][]float64
+				for b.Loop() {
+					for i, q := range queues {
+						began := b.Elapsed()
+						for range turn {
+							q.decide()
+						}
+						times[i] = append(times[i], float64(b.Elapsed()-began)/turn)
 					}
-				})
-			}
+				}
+				median := func(all []float64) float64 { return slices.Sorted(slices.Values(all))[len(all)/2] }
+				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(median(times[0]), "ns/1k")
+				b.ReportMetric(median(times[1]), "ns/1M")
+				b.ReportMetric(median(times[1])/median(times[0]), "ratio")
+			})
 		}
 	}
 }

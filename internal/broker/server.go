@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -44,10 +45,13 @@ type Config struct {
 
 // Server is a running NATS server with JetStream.
 type Server struct {
-	nats  *server.Server
+	nats  atomic.Pointer[server.Server]
 	lock  *flock.Flock
 	url   string
 	close sync.Once
+	// writeFailed tells mend of trouble with the disk. closing stops it, and mending waits for that.
+	writeFailed, closing chan struct{}
+	mending              sync.WaitGroup
 }
 
 // Start runs a broker, and returns once it has recovered its streams and accepts clients.
@@ -60,11 +64,18 @@ func Start(cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("data folder %s: %w", cfg.Dir, err)
 	}
-	s := &Server{lock: lock}
+	s := &Server{lock: lock, writeFailed: make(chan struct{}, 1), closing: make(chan struct{})}
 	if err := s.start(opts, cfg.Log); err != nil {
 		s.Close()
 		return nil, err
 	}
+	addr := *s.NATS().Addr().(*net.TCPAddr)
+	cfg.Listen = net.JoinHostPort(opts.Host, strconv.Itoa(addr.Port))
+	if addr.IP.IsUnspecified() {
+		addr.IP = net.IPv4(127, 0, 0, 1)
+	}
+	s.url = "nats://" + addr.String()
+	s.mending.Go(func() { s.mend(cfg) })
 	return s, nil
 }
 
@@ -72,38 +83,41 @@ func Start(cfg Config) (*Server, error) {
 func (s *Server) URL() string { return s.url }
 
 // NATS is the server itself, for tests that look inside a cluster.
-func (s *Server) NATS() *server.Server { return s.nats }
+func (s *Server) NATS() *server.Server { return s.nats.Load() }
 
 // Close stops the broker, waits for it, and frees the data folder. It may be called again.
 func (s *Server) Close() {
 	s.close.Do(func() {
-		if s.nats != nil {
-			s.nats.Shutdown()
-			s.nats.WaitForShutdown()
-		}
+		close(s.closing)
+		s.mending.Wait()
+		s.stop()
 		_ = s.lock.Close() // The lock ends with the process in any case.
 	})
 }
 
-func (s *Server) start(opts *server.Options, log zerolog.Logger) (err error) {
-	if s.nats, err = server.NewServer(opts); err != nil {
+func (s *Server) start(opts *server.Options, log zerolog.Logger) error {
+	ns, err := server.NewServer(opts)
+	if err != nil {
 		return fmt.Errorf("the broker cannot start: %w", err)
 	}
-	logger := &serverLog{log: log}
-	s.nats.SetLoggerV2(logger, false, false, false)
-	s.nats.Start()
+	s.nats.Store(ns)
+	logger := &serverLog{log: log, writeFailed: s.writeFailed}
+	ns.SetLoggerV2(logger, false, false, false)
+	ns.Start()
 	if err := logger.started(); err != nil {
 		return err
 	}
-	if !s.nats.ReadyForConnections(readyWait) {
+	if !ns.ReadyForConnections(readyWait) {
 		return fmt.Errorf("the broker was not ready after %v", readyWait)
 	}
-	addr := *s.nats.Addr().(*net.TCPAddr)
-	if addr.IP.IsUnspecified() {
-		addr.IP = net.IPv4(127, 0, 0, 1)
-	}
-	s.url = "nats://" + addr.String()
 	return nil
+}
+
+func (s *Server) stop() {
+	if ns := s.NATS(); ns != nil {
+		ns.Shutdown()
+		ns.WaitForShutdown()
+	}
 }
 
 // Check reports what is wrong with the settings themselves, without starting a broker.

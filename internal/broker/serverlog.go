@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"sync"
 
 	"github.com/rs/zerolog"
@@ -13,6 +14,8 @@ import (
 // logging it as fatal, so until then such a line is kept, to be returned as an error.
 type serverLog struct {
 	log zerolog.Logger
+	// writeFailed gets a signal when a stream has stopped taking writes.
+	writeFailed chan<- struct{}
 
 	mu      sync.Mutex
 	running bool
@@ -44,8 +47,15 @@ func (l *serverLog) Fatalf(format string, args ...any) {
 }
 
 func (l *serverLog) Errorf(format string, args ...any) {
-	l.log.Error().Msgf("broker: "+format, args...)
+	line := fmt.Sprintf(format, args...)
+	if l.log.Error().Msg("broker: " + line); strings.Contains(strings.ToLower(line), "critical write error") {
+		select {
+		case l.writeFailed <- struct{}{}:
+		default:
+		}
+	}
 }
+
 func (l *serverLog) Warnf(format string, args ...any) { l.log.Warn().Msgf("broker: "+format, args...) }
 func (l *serverLog) Noticef(format string, args ...any) {
 	l.log.Debug().Msgf("broker: "+format, args...)

@@ -42,6 +42,7 @@ func Connect(ctx context.Context, url, pipeline string) (*Client, error) {
 		return nil, err
 	}
 	c.own = nc
+	c.client.Roam()
 	return c, nil
 }
 

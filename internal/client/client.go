@@ -19,6 +19,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/pkg/msg"
 )
@@ -29,9 +30,9 @@ var ErrClosed = errors.New("the client is closed")
 const (
 	// DefaultPatience outlasts a takeover, and a restart with a long log to read.
 	DefaultPatience = 30 * time.Second
-	// firstTimeout is how long the first try waits. Each later one waits twice as long, in case the
-	// pipeline is only slow.
-	firstTimeout = 2 * time.Second
+	// resendAfter is how long a request goes unanswered before it is sent again. It does not grow:
+	// the request may have gone to a process that is paused, and the next may reach its standby.
+	resendAfter = 2 * time.Second
 	// slowLink, in bytes a second, gives long requests more time.
 	slowLink              = 2 << 20
 	firstPause, lastPause = 5 * time.Millisecond, 250 * time.Millisecond
@@ -42,6 +43,8 @@ type Client struct {
 	conn     *nats.Conn
 	subjects msg.Subjects
 	patience time.Duration
+	// mover is nil unless the client may roam.
+	mover *broker.Mover
 	// alive is done once the client is closed.
 	alive context.Context
 	close context.CancelCauseFunc
@@ -76,6 +79,10 @@ func New(nc *nats.Conn, pipeline string, patience time.Duration) (_ *Client, err
 	c.waits = coalescer[watched]{most: 2, take: c.takeWatches, send: c.watch}
 	return c, nil
 }
+
+// Roam lets the client move its connection off a broker through which the pipeline does not answer.
+// That disturbs whoever shares the connection. It must be called before any request.
+func (c *Client) Roam() { c.mover = &broker.Mover{} }
 
 // Pipeline is the pipeline's name.
 func (c *Client) Pipeline() string { return string(c.subjects) }
@@ -132,24 +139,44 @@ func (c *Client) receive(m *nats.Msg) {
 	}
 }
 
-// try makes a request once.
-func (c *Client) try(ctx context.Context, subject string, body []byte, timeout time.Duration) ([]byte, error) {
-	type reply struct {
-		body []byte
-		err  error
+// request is one that may be sent many times. The answer to any of them will do, however late.
+type request struct {
+	client  *Client
+	subject string
+	body    []byte
+	replies chan reply
+	forget  []func()
+}
+
+type reply struct {
+	body []byte
+	err  error
+}
+
+// newRequest returns a request that has not been sent, and must be closed.
+func (c *Client) newRequest(subject string, body []byte) *request {
+	return &request{client: c, subject: subject, body: body, replies: make(chan reply, 1)}
+}
+
+func (r *request) close() {
+	for _, forget := range r.forget {
+		forget()
 	}
-	replies := make(chan reply, 1)
-	defer c.open(subject, body, func(body []byte, err error) { offer(replies, reply{body, err}) })()
-	timer := time.NewTimer(timeout + time.Duration(len(body))*time.Second/slowLink)
+}
+
+// try sends the request once more.
+func (r *request) try(ctx context.Context, timeout time.Duration) ([]byte, error) {
+	r.forget = append(r.forget, r.client.open(r.subject, r.body, func(body []byte, err error) { offer(r.replies, reply{body, err}) }))
+	timer := time.NewTimer(timeout + time.Duration(len(r.body))*time.Second/slowLink)
 	defer timer.Stop()
 	select {
-	case r := <-replies:
-		return r.body, r.err
+	case answer := <-r.replies:
+		return answer.body, answer.err
 	case <-timer.C:
 		return nil, errSilent
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
-	case <-c.alive.Done():
+	case <-r.client.alive.Done():
 		return nil, ErrClosed
 	}
 }
@@ -164,17 +191,17 @@ func offer[T any](to chan<- T, value T) {
 }
 
 // persist calls try until that gives anything but an error of the kind Unavailable.
-func (c *Client) persist(ctx context.Context, role string, try func(timeout time.Duration) error) error {
-	began, timeout := time.Now(), firstTimeout
+func (c *Client) persist(ctx context.Context, role string, try func() error) error {
+	began := time.Now()
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
-		err := try(timeout)
+		err := try()
 		switch {
 		case !errors.Is(err, api.Unavailable):
 			return err
 		case time.Since(began) > c.patience:
 			return c.unavailable(role, err)
-		case errors.Is(err, errSilent):
-			timeout = min(2*timeout, max(c.patience/2, firstTimeout))
+		case c.mover != nil:
+			c.mover.Unanswered(c.conn, began)
 		}
 		if !journal.Sleep(ctx, pause) {
 			return context.Cause(ctx)
@@ -193,8 +220,10 @@ func ask[T any](ctx context.Context, c *Client, q api.Question) (*T, error) {
 		subject, role = c.subjects.Submit(), api.RoleInjector
 	}
 	var body []byte
-	err := c.persist(ctx, role, func(timeout time.Duration) (err error) {
-		body, err = c.try(ctx, subject, q.JSON(), timeout)
+	question := c.newRequest(subject, q.JSON())
+	defer question.close()
+	err := c.persist(ctx, role, func() (err error) {
+		body, err = question.try(ctx, resendAfter)
 		return err
 	})
 	if err != nil {

@@ -145,7 +145,7 @@ func (*Client) takeSubmits(queue []*submitCall) (n int) {
 // sendSubmits ends each of the calls. Those whose callers have left are not sent again.
 func (c *Client) sendSubmits(calls []*submitCall) {
 	var failure error
-	err := c.persist(c.alive, api.RoleInjector, func(timeout time.Duration) error {
+	err := c.persist(c.alive, api.RoleInjector, func() error {
 		calls = slices.DeleteFunc(calls, func(call *submitCall) bool {
 			if failure == nil || time.Since(call.began) < c.patience {
 				return call.ctx.Err() != nil
@@ -157,7 +157,7 @@ func (c *Client) sendSubmits(calls []*submitCall) {
 		if len(calls) == 0 {
 			return nil
 		}
-		failure = c.trySubmits(calls, timeout)
+		failure = c.trySubmits(calls)
 		return failure
 	})
 	for _, call := range calls {
@@ -166,16 +166,22 @@ func (c *Client) sendSubmits(calls []*submitCall) {
 	}
 }
 
-func (c *Client) trySubmits(calls []*submitCall, timeout time.Duration) error {
+func (c *Client) trySubmits(calls []*submitCall) error {
 	size := 0
 	for _, call := range calls {
 		size += len(call.entries)
 	}
-	request := api.NewBatch(size)
+	body := api.NewBatch(size)
 	for _, call := range calls {
-		request, call.notes = append(request, call.entries...), nil
+		body, call.notes = append(body, call.entries...), nil
 	}
-	answer, err := c.try(c.alive, c.subjects.Submit(), request, timeout)
+	timeout := resendAfter
+	if calls[0].large { // each try stores the payloads anew, so a slow store needs longer ones
+		timeout += time.Since(calls[0].began)
+	}
+	batch := c.newRequest(c.subjects.Submit(), body)
+	defer batch.close()
+	answer, err := batch.try(c.alive, timeout)
 	if err != nil {
 		return err
 	}

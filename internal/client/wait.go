@@ -126,13 +126,13 @@ func (c *Client) takeWatches(queue []watched) (n int) {
 // watch returns once a collector has taken the request, and leaves a goroutine to see it through.
 func (c *Client) watch(jobs []watched) {
 	var w *watch
-	err := c.persist(c.alive, api.RoleCollector, func(timeout time.Duration) (err error) {
+	err := c.persist(c.alive, api.RoleCollector, func() (err error) {
 		if jobs = unanswered(jobs); len(jobs) == 0 {
 			w = nil
 			return nil
 		}
 		w = c.newWatch(jobs)
-		if err = w.await(c.alive, w.taken, timeout); err != nil {
+		if err = w.await(c.alive, w.taken, resendAfter); err != nil {
 			w.stop()
 		}
 		if busy := (*api.Error)(nil); errors.As(err, &busy) && busy.Code == api.Refused && journal.Sleep(c.alive, busy.RetryAfter) {
@@ -146,7 +146,7 @@ func (c *Client) watch(jobs []watched) {
 		}
 	} else if w != nil {
 		go func() {
-			_ = w.await(c.alive, w.ended, api.WatchFor+firstTimeout) // whatever went wrong, the cure is to ask again
+			_ = w.await(c.alive, w.ended, api.WatchFor+resendAfter) // whatever went wrong, the cure is to ask again
 			w.stop()
 			if rest := unanswered(jobs); len(rest) > 0 {
 				c.waits.add(rest...)

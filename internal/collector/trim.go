@@ -56,15 +56,15 @@ func (t *trimmer) run(ctx context.Context) {
 	}
 }
 
-func (t *trimmer) tend(ctx context.Context) (err error) {
+func (t *trimmer) tend(ctx context.Context) error {
 	t.replica.Lock()
 	read := t.replica.Bytes()
 	t.replica.Unlock()
 	if read != t.measured {
-		if t.usage, err = t.log.Usage(ctx); err != nil {
-			return err
+		// A broker that does not answer is reported by those who read and write. The old figure will do.
+		if usage, err := t.log.Usage(ctx); err == nil {
+			t.usage, t.measured = usage, read
 		}
-		t.measured = read
 	}
 	pressed := t.usage.Over(pressure)
 	if t.due(min(read-t.last.Bytes, t.usage.Bytes), pressed) {

@@ -257,8 +257,5 @@ func (t *term) subject(records []msg.Record) string {
 		}
 		server = j.Graph.Servers()[0]
 	}
-	if len(records) == 0 {
-		return t.log.Subjects.Gate()
-	}
 	return t.log.Subjects.Jobs(server)
 }

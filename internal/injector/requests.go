@@ -125,7 +125,7 @@ func answerBatch(c *api.Call, receipts []Receipt) {
 	answer := api.NewBatch(0)
 	for i, r := range receipts {
 		switch {
-		case errors.Is(r.Err, ErrNotInCharge):
+		case errors.Is(r.Err, ErrInDoubt):
 			c.Fail(explain(r.Err))
 			return
 		case r.Err != nil:
@@ -161,7 +161,7 @@ func (d *desk) submitLarge(jobs []Submission, done func([]Receipt)) {
 	select {
 	case receipts := <-answered:
 		for i, r := range receipts {
-			if jobs[i].Data.Stored && (r.Known || r.Err != nil && !errors.Is(r.Err, ErrNotInCharge)) {
+			if jobs[i].Data.Stored && (r.Known || r.Err != nil && !errors.Is(r.Err, ErrInDoubt)) {
 				_ = d.log.DeleteValue(d.ctx, string(jobs[i].Data.Bytes)) // else the collector sweeps it up
 			}
 		}

@@ -30,9 +30,10 @@ var (
 	ErrUnknownFlow = errors.New("unknown flow")
 	// ErrState means that a job is not in a state that allows a cancel or a retry.
 	ErrState = errors.New("wrong state")
-	// ErrNotInCharge means that the injector has stopped, or another has taken over. What was asked
-	// may or may not have been done, and is safe to ask again.
-	ErrNotInCharge = errors.New("this injector is no longer in charge")
+	// ErrInDoubt means that what was asked may or may not be done, and is safe to ask again.
+	ErrInDoubt = errors.New("the request is not known to be stored")
+	// ErrNotInCharge is the ErrInDoubt of an injector that has stopped, or been replaced.
+	ErrNotInCharge = fmt.Errorf("%w, as this injector is no longer in charge", ErrInDoubt)
 )
 
 // maxHeaderBytes limits the keys and values of a job's headers together.
@@ -61,7 +62,7 @@ type Receipt struct {
 	ID string
 	// Known is set if a job had the id already, so that nothing was added.
 	Known bool
-	// Err is a *bound.Refusal, or wraps ErrInvalid, ErrUnknownFlow or ErrNotInCharge.
+	// Err is a *bound.Refusal, or wraps ErrInvalid, ErrUnknownFlow or ErrInDoubt.
 	Err error
 }
 
@@ -91,18 +92,27 @@ func (t *term) Submit(ctx context.Context, batch []Submission, done func([]Recei
 		t.nudge()
 	}
 	t.replica.Unlock()
-	if durable {
+	switch refusal := t.writer.Refusal(); {
+	case durable:
 		done(receipts)
-		return
-	}
-	t.outbox.Then(func(err error) {
-		for i := range receipts {
-			if err != nil && receipts[i].Err == nil {
-				receipts[i].Err = ErrNotInCharge
+	case refusal != nil: // the wait may be long, and the submitter should know why
+		done(inDoubt(receipts, fmt.Errorf("%w, as the broker cannot store anything now: %w", ErrInDoubt, refusal)))
+	default:
+		t.outbox.Then(func(err error) {
+			if err != nil {
+				inDoubt(receipts, ErrNotInCharge)
 			}
-		}
-		done(receipts)
-	})
+			done(receipts)
+		})
+	}
+}
+
+// inDoubt gives err to the jobs that were accepted, and are not known to be durable.
+func inDoubt(receipts []Receipt, err error) []Receipt {
+	for i := range receipts {
+		receipts[i].Err = cmp.Or(receipts[i].Err, err)
+	}
+	return receipts
 }
 
 // offer puts a job to the gate, unless its id is known. The lock is held.

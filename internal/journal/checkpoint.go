@@ -30,8 +30,9 @@ type head struct {
 	Covers uint64   `msgpack:"covers"`
 	Parts  []uint64 `msgpack:"parts"`
 
-	// seq is the head's own message, or 0 if there is no checkpoint.
-	seq uint64
+	// seq is the head's own message, or 0 if there is no checkpoint. fence is the last message on
+	// the heads' subject, which is later if it is a stray.
+	seq, fence uint64
 }
 
 // checkpointPartBytes keeps a part from holding up the commits that share its connection.
@@ -95,7 +96,7 @@ func (l *Log) advanceHead(ctx context.Context, previous, next head, epoch uint64
 	}
 	frame := msg.Frame{Epoch: epoch, Kind: msg.Commit, Body: body}
 	_, err = l.js.Publish(ctx, l.Subjects.CheckpointHead(), frame.Append(nil),
-		jetstream.WithExpectLastSequencePerSubject(previous.seq), jetstream.WithRetryAttempts(0))
+		jetstream.WithExpectLastSequencePerSubject(previous.fence), jetstream.WithRetryAttempts(0))
 	if !hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) {
 		return err
 	}
@@ -106,21 +107,51 @@ func (l *Log) advanceHead(ctx context.Context, previous, next head, epoch uint64
 	return err
 }
 
+// head returns the last head. It passes over strays, of which only the last is reported.
 func (l *Log) head(ctx context.Context) (head, error) {
-	m, err := l.checkpoints.GetLastMsgForSubject(ctx, l.Subjects.CheckpointHead())
+	subject := l.Subjects.CheckpointHead()
+	last, err := l.checkpoints.GetLastMsgForSubject(ctx, subject)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return head{}, nil
 	}
 	if err != nil {
 		return head{}, err
 	}
+	h, err := parseHead(last)
+	if errors.Is(err, msg.ErrMalformed) {
+		l.Log.Error().Err(err).Uint64("sequence", last.Sequence).Str("subject", subject).
+			Msg("passing over a message among the checkpoints that cannot be read")
+		h, err = l.headBefore(ctx, last.Sequence)
+	}
+	h.fence = last.Sequence
+	return h, err
+}
+
+func (l *Log) headBefore(ctx context.Context, stray uint64) (latest head, _ error) {
+	for seq := uint64(1); seq < stray; {
+		m, err := l.checkpoints.GetMsg(ctx, seq, jetstream.WithGetMsgSubject(l.Subjects.CheckpointHead()))
+		if err != nil {
+			return head{}, err
+		}
+		switch h, err := parseHead(m); {
+		case err == nil:
+			latest = h
+		case !errors.Is(err, msg.ErrMalformed):
+			return head{}, err
+		}
+		seq = m.Sequence + 1
+	}
+	return latest, nil
+}
+
+func parseHead(m *jetstream.RawStreamMsg) (head, error) {
 	h := head{seq: m.Sequence}
 	frame, err := msg.ParseFrame(m.Data)
-	if err == nil && msgpack.NewDecoder(bytes.NewReader(frame.Body)).Decode(&h) != nil {
+	if err == nil && (msgpack.NewDecoder(bytes.NewReader(frame.Body)).Decode(&h) != nil || len(h.Parts) == 0) {
 		err = msg.ErrMalformed
 	}
 	if err != nil {
-		return h, fmt.Errorf("message %d of %s, which should describe a checkpoint: %w", m.Sequence, storeName(kindCheckpoints, l.Name), err)
+		return head{}, fmt.Errorf("the description of a checkpoint: %w", err)
 	}
 	return h, nil
 }

@@ -21,6 +21,8 @@ const (
 	heartbeat = 500 * time.Millisecond
 	// watchEvery is how often a reader that gets nothing makes sure that there is nothing to get.
 	watchEvery = time.Second
+	// askAgainAfter spaces the requests for a consumer, and unusedFor is when the broker removes one.
+	askAgainAfter, unusedFor = 500 * time.Millisecond, 10 * time.Second
 )
 
 var errStalled = errors.New("the log has messages that do not arrive")
@@ -53,23 +55,52 @@ func (r *Reader) Follow(ctx context.Context, apply func(Commit)) error {
 // The client's ordered consumer does the same, but takes ten seconds to notice silence.
 // It begins with the last message that was read, to see that the log is still the same one.
 func (r *Reader) subscribe(ctx context.Context) (consumer jetstream.Consumer, err error) {
-	tries := 0
-	err = r.log.persist(ctx, "subscribing to the log", func(ctx context.Context) (err error) {
-		// A cluster may place a consumer on a broker that has just died, so most tries are short.
-		if tries++; r.log.clustered && tries%4 != 0 {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, requestTimeout/4)
-			defer cancel()
-		}
-		consumer, err = r.log.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-			DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: max(r.position.Seq, 1),
-			AckPolicy: jetstream.AckNonePolicy, Replicas: 1, MemoryStorage: true, InactiveThreshold: 10 * time.Second,
+	type answer struct {
+		consumer jetstream.Consumer
+		err      error
+	}
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// A cluster may place a consumer on a broker that has just died, so it is soon asked for another.
+	// A late answer is as good as any, or a slow cluster would only be given more and more to do.
+	answers, from := make(chan answer), max(r.position.Seq, 1)
+	err = r.log.persist(ctx, "subscribing to the log", func(try context.Context) error {
+		asking.Go(func() {
+			c, err := r.log.createConsumer(ctx, from)
+			wanted := ctx
+			if err != nil {
+				wanted = try // an old failure is no news
+			}
+			select {
+			case answers <- answer{c, err}:
+			case <-wanted.Done():
+			}
 		})
-		if errors.Is(err, jetstream.ErrStreamNotFound) && !r.log.clustered {
-			return fmt.Errorf("%w: the stream %s is gone", ErrLost, StreamName(r.log.Name))
+		select {
+		case a := <-answers:
+			consumer = a.consumer
+			return a.err
+		case <-time.After(askAgainAfter):
+			return nats.ErrTimeout
+		case <-try.Done():
+			return try.Err()
 		}
-		return err
 	})
+	return consumer, err
+}
+
+func (l *Log) createConsumer(ctx context.Context, from uint64) (jetstream.Consumer, error) {
+	ctx, cancel := context.WithTimeout(ctx, unusedFor/2)
+	defer cancel()
+	consumer, err := l.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
+		AckPolicy: jetstream.AckNonePolicy, Replicas: 1, MemoryStorage: true, InactiveThreshold: unusedFor,
+	})
+	if errors.Is(err, jetstream.ErrStreamNotFound) && !l.clustered {
+		return nil, fmt.Errorf("%w: the stream %s is gone", ErrLost, StreamName(l.Name))
+	}
 	return consumer, err
 }
 

@@ -22,10 +22,13 @@ import (
 // try. The fence is what makes it safe, so a standby that is wrong costs some repeated work, no more.
 const (
 	pingEvery = 200 * time.Millisecond
+	// Pings are counted, not timed, so a standby never blames the owner for a pause of its own.
 	// patience is for an owner that is connected and does not answer: it may be paused or cut off.
-	patience = 2 * time.Second
+	patience = 10
 	// patienceIfGone is for one that the broker does not know: it is dead, or about to reconnect.
-	patienceIfGone = time.Second
+	patienceIfGone = 5
+	// pingTimeout is for a ping whose answer is of no use if it is late.
+	pingTimeout    = 500 * time.Millisecond
 	releaseTimeout = 2 * time.Second
 )
 
@@ -92,34 +95,46 @@ func (r *Reader) term(ctx context.Context, role Role, first bool) error {
 }
 
 // standBy returns when the slot has no owner, or its owner has been silent for long enough.
+// An answer counts however late it is: an owner that is only slow is best left to work.
 func (r *Reader) standBy(ctx context.Context, role Role, first bool) error {
+	nc, answers := r.log.Conn, make(chan *nats.Msg, 4*patience)
+	sub, err := nc.ChanSubscribe(nc.NewInbox(), answers)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = sub.Unsubscribe() }() // fails only if the connection is closed
+	tick := time.NewTicker(pingEvery)
+	defer tick.Stop()
 	var watched uint64
-	heard := time.Now()
-	for announced := false; ; {
+	for missed, due, announced := 0, true, false; ; {
 		r.Lock()
 		tail := r.Tail(role.Slot)
 		r.Unlock()
-		if tail.Owner == "" {
+		if tail.Epoch != watched || !nc.IsConnected() {
+			first, watched, missed = first && watched == 0, tail.Epoch, 0
+		}
+		if tail.Owner == "" || missed >= patience {
 			return nil
 		}
-		if tail.Epoch != watched || !r.log.Conn.IsConnected() {
-			watched, heard = tail.Epoch, time.Now()
+		if due {
+			_ = nc.PublishRequest(r.log.Subjects.Alive(tail.Epoch), sub.Subject, nil) // a lost ping is a missed one
+			due = false
 		}
-		_, err := r.log.ping(ctx, tail.Epoch)
-		gone, silent := errors.Is(err, nats.ErrNoResponders), time.Since(heard)
-		switch {
-		case err == nil:
-			heard = time.Now()
-		case gone && (first || silent > patienceIfGone), silent > patience:
-			return nil
-		}
-		if first = false; err == nil && !announced {
-			r.log.Log.Info().Str("owner", tail.Owner).Msgf("%s: standing by", role.Name)
-			if announced = true; role.Standby != nil {
-				role.Standby()
+		select {
+		case answer := <-answers:
+			if len(answer.Data) == 0 { // the broker's word that nobody listens
+				if first || missed >= patienceIfGone {
+					return nil
+				}
+			} else if first, missed = false, 0; !announced {
+				r.log.Log.Info().Str("owner", tail.Owner).Msgf("%s: standing by", role.Name)
+				if announced = true; role.Standby != nil {
+					role.Standby()
+				}
 			}
-		}
-		if !Sleep(ctx, pingEvery) {
+		case <-tick.C:
+			missed, due = missed+1, true
+		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
@@ -127,7 +142,7 @@ func (r *Reader) standBy(ctx context.Context, role Role, first bool) error {
 
 // ping asks the writer with the given epoch for its wall time.
 func (l *Log) ping(ctx context.Context, epoch uint64) (job.Time, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience/4)
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
 	reply, err := l.Conn.RequestWithContext(ctx, l.Subjects.Alive(epoch), nil)
 	if err != nil {

@@ -8,19 +8,14 @@ import (
 	"github.com/weir/weir/pkg/msg"
 )
 
-const (
-	// commitBytes is the size at which a commit takes no more records.
-	commitBytes = 256 << 10
-	// A slot's last message is never trimmed, so one of more than pinnedBytes is followed by an empty
-	// commit once it has stood for about pinnedFor. Otherwise idle writers could fill a small log.
-	pinnedBytes, pinnedFor = 4 << 10, time.Second
-)
+// commitBytes is the size at which a commit takes no more records.
+const commitBytes = 256 << 10
 
 // Outbox gathers records while a commit is in flight, and makes the next commit of them all.
 // There is no timer: a lone record leaves at once. Its owner keeps it short, by watching Len.
 type Outbox struct {
 	Writer *Writer
-	// Subject chooses the subject of a commit, which may have no records.
+	// Subject chooses the subject of a commit.
 	Subject func([]msg.Record) string
 	// Trailer, if set, gives a record to end each batch with.
 	Trailer func() msg.Record
@@ -114,15 +109,8 @@ func (o *Outbox) run() {
 		b       batch
 		err     error
 	)
-	tick := time.NewTicker(pinnedFor)
-	defer tick.Stop()
-	for seen := uint64(0); err == nil; {
+	for err == nil {
 		select {
-		case <-tick.C:
-			if w := o.Writer; w.last.Seq == seen && len(w.encoded) > pinnedBytes {
-				err = w.Commit(o.Subject(nil), nil)
-			}
-			seen = o.Writer.last.Seq
 		case <-o.wake:
 			b = o.take(b, nil)
 			err = o.commit(&encoder, b.records)

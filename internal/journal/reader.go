@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
 
@@ -63,6 +64,8 @@ type Reader struct {
 	sync.Mutex
 	log      *Log
 	position Position
+	// slots is the number of the position's tails, for those who do not hold the lock.
+	slots atomic.Int64
 	// moved is closed at the next message, if anyone waits for it.
 	moved chan struct{}
 	// writers holds this process's own, by epoch.
@@ -170,6 +173,7 @@ func (r *Reader) read(subject string, data []byte, apply func(Commit)) error {
 	defer r.Unlock()
 	tail.Seq, r.position.Seq, r.position.Sum = seq, seq, sum
 	r.position.Tails[slot] = tail
+	r.slots.Store(int64(len(r.position.Tails)))
 	r.position.Bytes += int64(len(subject) + len(data) + storedOverhead)
 	defer r.signal()
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -19,6 +20,7 @@ const (
 	codeUnavailable  jetstream.ErrorCode = 10008
 	codeNoStorage    jetstream.ErrorCode = 10047
 	codeNotClustered jetstream.ErrorCode = 10074
+	codeStoreFailed  jetstream.ErrorCode = 10077
 )
 
 const (
@@ -116,6 +118,10 @@ func advise(err error) error {
 			return fmt.Errorf("%w: give the broker more storage, or lower limits.log_bytes, limits.value_bytes and keep.bytes", err)
 		case codeNoPeers, codeNotClustered:
 			return fmt.Errorf("%w: start more brokers, or ask for fewer replicas", err)
+		case codeStoreFailed:
+			if strings.HasPrefix(api.Description, "maximum bytes") {
+				return fmt.Errorf("%w: the log is full (limits.log_bytes), and a collector must be running to trim it", err)
+			}
 		}
 	}
 	return err

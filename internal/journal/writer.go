@@ -32,7 +32,9 @@ type Writer struct {
 	// last is the slot's tail as far as the writer knows.
 	last    Tail
 	encoded []byte
-	refusal atomic.Pointer[jetstream.APIError]
+	refusal atomic.Pointer[error]
+	// silentSince is when the broker began to leave the frame in flight unanswered.
+	silentSince time.Time
 	// behindSince is when the broker began to answer with a last message before the writer's own.
 	behindSince time.Time
 }
@@ -56,7 +58,7 @@ func (w *Writer) Within(ctx context.Context) (context.Context, context.CancelFun
 // Refusal is why the broker refuses the commit in flight, as when its disk is full, or nil.
 func (w *Writer) Refusal() error {
 	if err := w.refusal.Load(); err != nil {
-		return err
+		return advise(*err)
 	}
 	return nil
 }
@@ -64,12 +66,20 @@ func (w *Writer) Refusal() error {
 // Commit makes a body durable, on a subject of the writer's slot. It tries for as long as it takes.
 // After an error the commit may or may not be in the log, and the writer has stopped.
 func (w *Writer) Commit(subject string, body []byte) error {
-	for most := w.reader.log.maxBody(); len(body) > most; body = body[most:] {
+	for most := w.maxBody(); len(body) > most; body = body[most:] {
 		if err := w.publish(w.ctx, subject, msg.Part, body[:most]); err != nil {
 			return err
 		}
 	}
 	return w.publish(w.ctx, subject, msg.Commit, body)
+}
+
+// maxBody keeps the slots' last messages, which are never trimmed, to an eighth of the log together.
+// Otherwise they could fill it, and no writer could commit the message that would free its own.
+func (w *Writer) maxBody() int {
+	const share, fewestSlots, least = 8, 16, 256
+	log := w.reader.log
+	return int(min(int64(log.maxBody()), max(log.Limits.LogBytes/(share*max(w.reader.slots.Load(), fewestSlots)), least)))
 }
 
 func (w *Writer) publish(ctx context.Context, subject string, kind msg.FrameKind, body []byte) error {
@@ -80,7 +90,7 @@ func (w *Writer) publish(ctx context.Context, subject string, kind msg.FrameKind
 	if kind == msg.Claim {
 		frame.Number = 0
 	}
-	w.encoded = frame.Append(w.encoded[:0])
+	w.encoded, w.silentSince = frame.Append(w.encoded[:0]), time.Now()
 	err := w.reader.log.persist(ctx, "committing to the log", func(ctx context.Context) error {
 		return w.send(ctx, subject, &frame)
 	})
@@ -100,14 +110,35 @@ func (w *Writer) send(ctx context.Context, subject string, frame *msg.Frame) err
 		return nil
 	}
 	switch api, ok := errors.AsType[*jetstream.APIError](err); {
-	case !ok, api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant:
+	case !ok:
+		return w.unanswered(err)
+	case api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant:
 	case api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence:
 		return w.resolve(ctx, frame, err)
 	default:
-		w.refusal.Store(api)
+		w.refusal.Store(new(error(api)))
 	}
 	return err
 }
+
+// unanswered takes a long silence for a refusal. It is all that a broker says when its disk is full.
+func (w *Writer) unanswered(err error) error {
+	const alone, pastAnElection = 3 * time.Second, 15 * time.Second
+	log, patience := w.reader.log, alone
+	if log.clustered {
+		patience = pastAnElection
+	} else if !log.Conn.IsConnected() {
+		w.silentSince = time.Now()
+	}
+	if time.Since(w.silentSince) < patience {
+		return err
+	}
+	err = fmt.Errorf("%w (%w)", errSilent, err)
+	w.refusal.Store(&err)
+	return err
+}
+
+var errSilent = errors.New("commits get no answer: see whether the broker's disk is full, or most of its cluster is down")
 
 // resolve finds out why the fence refused a frame. It returns nil if an earlier try had landed.
 func (w *Writer) resolve(ctx context.Context, frame *msg.Frame, refused error) error {

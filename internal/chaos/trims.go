@@ -1,0 +1,35 @@
+package chaos
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/internal/journal"
+)
+
+const heldTrims, passedTrims = "audit.trim.held", "audit.trim.passed"
+
+// HoldTrims is a broker's configuration that sends each trim of a pipeline's log by way of its
+// audit, which lets it through once it has read the messages that are to go.
+func HoldTrims(pipeline string) string {
+	purge := "$JS.API.STREAM.PURGE." + journal.StreamName(pipeline)
+	return fmt.Sprintf("mappings: {%q: %q, %q: %q}\n", purge, heldTrims, passedTrims, purge)
+}
+
+// passTrim drops a trim that it cannot soon let through. The collector then asks again.
+func (a *Audit) passTrim(nc *nats.Conn, m *nats.Msg) {
+	var trim jetstream.StreamPurgeRequest
+	if json.Unmarshal(m.Data, &trim) != nil {
+		return
+	}
+	for giveUp := time.Now().Add(requestTimeout); time.Now().Before(giveUp); time.Sleep(pollEvery) {
+		if a.Progress().Read+1 >= trim.Sequence {
+			_ = nc.PublishRequest(passedTrims, m.Reply, m.Data)
+			return
+		}
+	}
+}

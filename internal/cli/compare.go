@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/internal/dashboard"
 	"github.com/weir/weir/internal/experiment"
 	"github.com/weir/weir/internal/render"
 )
@@ -16,6 +17,7 @@ import (
 type compareFlags struct {
 	specFlags
 	require string
+	html    string
 	live    bool
 	on      liveFlags
 }
@@ -42,6 +44,7 @@ another does not. The lowest cost wins among the rest, and ties are named.`,
 	f.addSearch(cmd)
 	cmd.Flag("policy").Usage = "compare this `POLICY`, or SERVER=POLICY (repeatable; default: all that apply)"
 	cmd.Flag("seeds").Usage = "how many seeds to run (default 10; 5 with --find; 1 if live, or nothing is random)"
+	addHTML(cmd, &f.html)
 	addRequire(cmd, &f.require)
 	cmd.Flags().BoolVar(&f.live, "live", false, "run each policy as \"weir run\" does, one after another")
 	f.on.add(cmd)
@@ -49,9 +52,15 @@ another does not. The lowest cost wins among the rest, and ties are named.`,
 	return cmd
 }
 
-func (a *app) compare(cmd *cobra.Command, args []string, f *compareFlags) error {
+func (a *app) compare(cmd *cobra.Command, args []string, f *compareFlags) (err error) {
 	if cmd.Flags().Changed("nats") && !f.live {
 		return experiment.Invalidf("--nats needs --live")
+	}
+	files := f.outputs(args)
+	defer files.close(&err)
+	html, err := files.open("--html", f.html)
+	if err != nil {
+		return err
 	}
 	policies := f.spec.Changes.Policies
 	f.spec.Changes.Policies = nil
@@ -82,6 +91,9 @@ func (a *app) compare(cmd *cobra.Command, args []string, f *compareFlags) error 
 	}
 	if c == nil {
 		return err
+	}
+	if html != nil {
+		err = errors.Join(err, dashboard.WriteComparison(html, c))
 	}
 	if err = errors.Join(err, a.print(c, comparisonText(c))); err != nil {
 		return err

@@ -16,8 +16,8 @@ import (
 // trialFlags are the flags that sim and run share.
 type trialFlags struct {
 	specFlags
-	tasks, record string
-	require       string
+	tasks, record, html string
+	require             string
 }
 
 func (f *trialFlags) add(cmd *cobra.Command) {
@@ -27,6 +27,7 @@ func (f *trialFlags) add(cmd *cobra.Command) {
 	f.addSearch(cmd)
 	cmd.Flags().StringVar(&f.tasks, "tasks", "", "write a CSV with a row for each task to this `FILE`")
 	cmd.Flags().StringVar(&f.record, "record", "", "write a trace that replays the run to this `FILE`")
+	addHTML(cmd, &f.html)
 	addRequire(cmd, &f.require)
 }
 
@@ -42,6 +43,10 @@ func (a *app) trial(cmd *cobra.Command, args []string, f *trialFlags, on *liveFl
 		return err
 	}
 	if run.Record, err = files.open("--record", f.record); err != nil {
+		return err
+	}
+	html, err := files.open("--html", f.html)
+	if err != nil {
 		return err
 	}
 	e, err := a.prepare(cmd, args, f.spec)
@@ -71,7 +76,7 @@ func (a *app) trial(cmd *cobra.Command, args []string, f *trialFlags, on *liveFl
 	if r == nil {
 		return err
 	}
-	if err = errors.Join(err, a.printReport(r, found)); err != nil {
+	if err = errors.Join(err, a.printReport(r, found), writeHTML(cmd.Context(), html, e, f.seed, r)); err != nil {
 		return err
 	}
 	return errors.Join(checkRequire(f.require, r), checkNoneFailed(r))

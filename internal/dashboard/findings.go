@@ -1,0 +1,156 @@
+package dashboard
+
+import (
+	"fmt"
+	"net/url"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/internal/experiment"
+	"github.com/weir/weir/internal/render"
+	"github.com/weir/weir/internal/report"
+	"github.com/weir/weir/internal/stability"
+)
+
+// tone is how well something stands. It is a class in the style sheet, with a colour and a sign.
+type tone string
+
+const (
+	good    tone = "good"
+	warn    tone = "warn"
+	bad     tone = "bad"
+	neutral tone = "neutral"
+)
+
+// finding answers one of an operator's first questions.
+type finding struct {
+	Topic            string
+	Tone             tone
+	Headline, Detail string
+	// Link, if set, leads to the jobs concerned.
+	Link *link
+}
+
+type link struct {
+	Text, URL string
+	Current   bool
+}
+
+// nameColumns is the most of a name that a headline or a cell shows.
+const nameColumns = 40
+
+// short is a user's name for something, cut to fit and with nothing invisible in it.
+func short(name string) string { return render.Clip(render.Safe(name), nameColumns) }
+
+// brief is the start of an error, for one line of a list.
+func brief(text string) string { return render.Safe(fmt.Sprintf("%.120s", text)) }
+
+// sentence gives a clause its capital and its full stop.
+func sentence(clause string) string {
+	if clause == "" {
+		return ""
+	}
+	first, size := utf8.DecodeRuneInString(clause)
+	return render.Safe(string(unicode.ToUpper(first))+strings.TrimSuffix(clause[size:], ".")) + "."
+}
+
+func targetFinding(r *report.Report) finding {
+	out := finding{Topic: "Targets", Tone: neutral}
+	targeted, missed := experiment.TightestTargets(r), experiment.MissedTargets(r)
+	if len(targeted) == 0 {
+		out.Headline, out.Detail = "None set", "Give a flow a target to see how many of its jobs are late."
+		return out
+	}
+	name, f := targeted[0], r.Flows[targeted[0]]
+	out.Detail = fmt.Sprintf("%s of %s jobs missed %s, and %s may.", render.Percent(f.MissRate), short(name), render.Millis(f.TargetMS), render.Percent(f.AllowedMisses))
+	switch {
+	case len(missed) == 1:
+		out.Tone, out.Headline = bad, "Missed by "+short(name)
+	case len(missed) > 1:
+		out.Tone, out.Headline = bad, fmt.Sprintf("Missed by %s of %s flows", render.Count(len(missed)), render.Count(len(targeted)))
+	case r.Jobs.Completed == 0:
+		out.Headline, out.Detail = "Nothing to judge yet", "No job has met or missed a target."
+	case f.Missed == 0 && len(targeted) == 1:
+		out.Tone, out.Headline, out.Detail = good, "Met", fmt.Sprintf("No job of %s missed %s.", short(name), render.Millis(f.TargetMS))
+	case len(targeted) == 1:
+		out.Tone, out.Headline = good, "Met"
+	default:
+		out.Tone, out.Headline, out.Detail = good, fmt.Sprintf("Met by all %s flows", render.Count(len(targeted))), "Nearest its limit: "+out.Detail
+	}
+	if f.Missed > 0 {
+		out.Link = &link{Text: "See late jobs", URL: jobsURL(url.Values{"flow": {name}, "state": {late}})}
+	}
+	return out
+}
+
+func backlogFinding(r *report.Report) finding {
+	s := r.Stability
+	out := finding{Topic: "Backlog", Tone: verdictTone(s.Verdict), Headline: "Too early to tell", Detail: sentence(s.Reason)}
+	switch {
+	case s.Verdict == report.Bounded:
+		out.Headline = "Bounded"
+	case s.Verdict == report.Growing && s.Cause == report.Gate:
+		out.Headline = "Growing at the gate"
+	case s.Verdict == report.Growing:
+		out.Headline = "Growing at " + short(s.Server)
+	case r.Jobs.Admitted > 0:
+		out.Headline = "Inconclusive"
+	}
+	return out
+}
+
+func verdictTone(v report.Verdict) tone {
+	switch v {
+	case report.Bounded:
+		return good
+	case report.Growing:
+		return bad
+	}
+	return neutral
+}
+
+func guaranteeFinding(g *stability.Result) finding {
+	out := finding{Topic: "Guarantee", Tone: warn, Headline: "None holds", Detail: sentence(g.Reason)}
+	if g.Fix != "" {
+		out.Detail += " To mend it, " + render.Safe(g.Fix) + "."
+	}
+	switch g.Verdict {
+	case stability.Overloaded:
+		out.Tone, out.Headline = bad, "Overloaded"
+	case stability.Stable:
+		out.Tone, out.Headline = good, "Proved stable"
+		if g.DelayBoundMS != nil {
+			out.Detail += fmt.Sprintf(" Past the gate, a job takes at most %s.", render.Millis(*g.DelayBoundMS))
+		}
+		if g.QueueBound != nil {
+			out.Detail += fmt.Sprintf(" No queue passes %s.", render.Plural(*g.QueueBound, "task"))
+		}
+	}
+	return out
+}
+
+// outages names the roles that nobody does.
+func outages(status *api.Status) (alerts []string) {
+	const mostNamed = 8
+	var servers []string
+	for _, role := range status.Roles {
+		switch {
+		case role.Alive:
+		case role.Role == api.RoleInjector:
+			alerts = append(alerts, "No injector is running, so no job is accepted or passes the gate.")
+		case role.Role == api.RoleCollector:
+			alerts = append(alerts, "No collector is in charge, so the log is not trimmed.")
+		default:
+			servers = append(servers, short(role.Server))
+		}
+	}
+	if len(servers) > mostNamed {
+		servers = append(servers[:mostNamed:mostNamed], fmt.Sprintf("and %s more", render.Count(len(servers)-mostNamed)))
+	}
+	if len(servers) > 0 {
+		alerts = append(alerts, fmt.Sprintf("No node is serving %s. Tasks wait there until one starts.", strings.Join(servers, ", ")))
+	}
+	return alerts
+}

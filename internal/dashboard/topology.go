@@ -1,0 +1,158 @@
+package dashboard
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/weir/weir/internal/render"
+	"github.com/weir/weir/internal/report"
+)
+
+// Limits on a topology.
+const (
+	maxBoxes  = 70
+	maxArrows = 300
+	maxRows   = 10
+)
+
+// topology draws servers as boxes, from left to right. Its lengths are pixels.
+type topology struct {
+	boxSize
+	Width, Height               int
+	Boxes                       []box
+	Arrows                      []arrow
+	BoxesOmitted, ArrowsOmitted int
+}
+
+type boxSize struct {
+	// Compact boxes leave the policy and the owner to the table.
+	Compact             bool
+	BoxWidth, BoxHeight int
+	gapX, gapY          int
+	mostColumns         int
+	// letters is how many fit in a box's heading.
+	letters int
+}
+
+var (
+	roomy   = boxSize{BoxWidth: 196, BoxHeight: 108, gapX: 48, gapY: 20, mostColumns: 5, letters: 20}
+	crowded = boxSize{Compact: true, BoxWidth: 136, BoxHeight: 52, gapX: 36, gapY: 12, mostColumns: 7, letters: 17}
+)
+
+type box struct {
+	server
+	X, Y                 int
+	Heading, Setup, Host string
+}
+
+// arrow joins two boxes, which it names by their places in Boxes. It has two heads if each feeds the other.
+type arrow struct {
+	From, To    int
+	Line, Heads string
+}
+
+// newTopology draws the first of the ranked servers. It is nil if there are none.
+func newTopology(ranked []server, r *report.Report) *topology {
+	if len(ranked) == 0 {
+		return nil
+	}
+	// The layout goes by name and not by rank, so that it holds still while the page updates.
+	servers := slices.SortedFunc(slices.Values(head(ranked, maxBoxes)), func(a, b server) int { return cmp.Compare(a.Name, b.Name) })
+	g, entries := graphOf(servers, r)
+	layers := g.layers(entries)
+
+	t := &topology{boxSize: roomy, Boxes: make([]box, len(servers)), BoxesOmitted: len(ranked) - len(servers)}
+	if len(layers) > roomy.mostColumns || len(slices.MaxFunc(layers, byLength)) > 4 {
+		t.boxSize = crowded
+	}
+	columns := fold(layers, t.mostColumns, maxRows)
+	g.untangle(columns)
+	t.place(servers, columns)
+	t.connect(g)
+	return t
+}
+
+func byLength(a, b []int) int { return len(a) - len(b) }
+
+// graphOf also returns the servers on which flows begin.
+func graphOf(servers []server, r *report.Report) (g digraph, entries map[int]bool) {
+	index := map[string]int{}
+	for i, s := range servers {
+		index[s.Name] = i
+	}
+	g, entries = newDigraph(len(servers)), map[int]bool{}
+	for _, l := range r.Links {
+		from, hasFrom := index[l.From]
+		if to, hasTo := index[l.To]; hasFrom && hasTo && from != to {
+			g.add(from, to)
+		}
+	}
+	for _, f := range r.Flows {
+		if len(f.Tasks) > 0 {
+			if i, shown := index[f.Tasks[0].Server]; shown {
+				entries[i] = true
+			}
+		}
+	}
+	return g, entries
+}
+
+func (t *topology) place(servers []server, columns [][]int) {
+	const margin = 4
+	pitchX, pitchY, rows := t.BoxWidth+t.gapX, t.BoxHeight+t.gapY, len(slices.MaxFunc(columns, byLength))
+	// The last half gap is for arrows within the last column.
+	t.Width, t.Height = len(columns)*pitchX-t.gapX/2+margin, rows*pitchY-t.gapY+2*margin
+	for c, column := range columns {
+		for row, n := range column {
+			s := servers[n]
+			t.Boxes[n] = box{
+				server: s, X: margin + c*pitchX, Y: margin + row*pitchY + (rows-len(column))*pitchY/2,
+				Heading: render.Clip(render.Safe(s.Name), t.letters),
+				Setup:   render.Clip(render.Safe(s.Policy)+" · "+render.Plural(s.Workers, "worker"), 28),
+				Host:    render.Clip(render.Safe(s.Owner), 28),
+			}
+		}
+	}
+}
+
+func (t *topology) connect(g digraph) {
+	for from, targets := range g.after {
+		for _, to := range targets {
+			switch mutual := slices.Contains(g.after[to], from); {
+			case mutual && to < from:
+			case len(t.Arrows) == maxArrows:
+				t.ArrowsOmitted++
+			default:
+				t.Arrows = append(t.Arrows, t.arrow(from, to, mutual))
+			}
+		}
+	}
+}
+
+// port is where an arrow meets a box. out is 1 on the right side, and -1 on the left.
+type port struct{ x, y, out int }
+
+// port is on the side of b that faces the other box, and leans toward it, which keeps arrows apart.
+func (t *topology) port(b, other box) port {
+	lean := min(max((other.Y-b.Y)/12, -t.BoxHeight/4), t.BoxHeight/4)
+	if other.X < b.X {
+		return port{b.X, b.Y + t.BoxHeight/2 + lean, -1}
+	}
+	return port{b.X + t.BoxWidth, b.Y + t.BoxHeight/2 + lean, 1}
+}
+
+func (p port) head() string { return fmt.Sprintf("M%d %dl%d -4v8z", p.x, p.y, 7*p.out) }
+
+func (t *topology) arrow(from, to int, mutual bool) arrow {
+	a, b := t.port(t.Boxes[from], t.Boxes[to]), t.port(t.Boxes[to], t.Boxes[from])
+	reach := t.gapX * 2 / 3
+	out := arrow{
+		From: from, To: to, Heads: b.head(),
+		Line: fmt.Sprintf("M%d %dC%d %d %d %d %d %d", a.x, a.y, a.x+reach*a.out, a.y, b.x+reach*b.out, b.y, b.x, b.y),
+	}
+	if mutual {
+		out.Heads += a.head()
+	}
+	return out
+}

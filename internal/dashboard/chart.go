@@ -14,7 +14,9 @@ import (
 type chart struct {
 	Title, Note string
 	X, Y        []tick
-	Shapes      []shape
+	// YName is set where the title does not say what Y measures.
+	YName  string
+	Shapes []shape
 	// Mark, if set, is a labelled upright line.
 	Mark *tick
 	// Readouts say what the chart shows at even steps from its left edge to its right.
@@ -145,7 +147,11 @@ func (m measure) chart(runs []run, x timeAxis) *chart {
 			area := fmt.Sprintf("%sV%sH%sZ", &line, coordinate(float64(y.at(0))), coordinate(float64(x.at(points[0].ms))))
 			c.Shapes = append(c.Shapes, shape{"area " + runs[i].Class, area})
 		}
-		c.Shapes = append(c.Shapes, shape{"line " + runs[i].Class, line.String()})
+		class := "line " + runs[i].Class
+		if len(points) == 1 {
+			class += " dot"
+		}
+		c.Shapes = append(c.Shapes, shape{class, line.String()})
 	}
 	return c
 }
@@ -198,7 +204,7 @@ func delayChart(f report.Flow, scale delayScale) *chart {
 	if len(h.Jobs) == 0 {
 		return nil
 	}
-	c := &chart{Title: "Delays against the cost curve", X: x.ticks(), Y: scale.cost.ticks, Readouts: delayReadouts(h, x)}
+	c := &chart{Title: "Delays against the cost curve", X: x.ticks(), Y: scale.cost.ticks, YName: "cost", Readouts: delayReadouts(h, x)}
 	lateFrom := percent(100)
 	if f.TargetMS > 0 {
 		c.Mark = &tick{x.at(f.TargetMS), "target " + render.Millis(f.TargetMS)}

@@ -1,8 +1,10 @@
 package dashboard
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -63,21 +65,26 @@ func targetFinding(r *report.Report) finding {
 		out.Headline, out.Detail = "None set", "Give a flow a target to see how many of its jobs are late."
 		return out
 	}
-	name, f := targeted[0], r.Flows[targeted[0]]
-	out.Detail = fmt.Sprintf("%s of %s jobs missed %s, and %s may.", render.Percent(f.MissRate), short(name), render.Millis(f.TargetMS), render.Percent(f.AllowedMisses))
+	// Among flows that all meet their targets, the nearest to its limit has used most of what it may miss.
+	name := targeted[0]
+	if len(missed) == 0 {
+		used := func(flow string) percent { return part(r.Flows[flow].MissRate, r.Flows[flow].AllowedMisses) }
+		name = slices.MaxFunc(targeted, func(a, b string) int { return cmp.Compare(used(a), used(b)) })
+	}
+	f := r.Flows[name]
+	out.Detail = fmt.Sprintf("In %s, %s of jobs missed the target of %s, where %s is allowed.",
+		short(name), render.Percent(f.MissRate), render.Millis(f.TargetMS), render.Percent(f.AllowedMisses))
 	switch {
 	case len(missed) == 1:
 		out.Tone, out.Headline = bad, "Missed by "+short(name)
 	case len(missed) > 1:
 		out.Tone, out.Headline = bad, fmt.Sprintf("Missed by %s of %s flows", render.Count(len(missed)), render.Count(len(targeted)))
-	case r.Jobs.Completed == 0:
-		out.Headline, out.Detail = "Nothing to judge yet", "No job has met or missed a target."
-	case f.Missed == 0 && len(targeted) == 1:
-		out.Tone, out.Headline, out.Detail = good, "Met", fmt.Sprintf("No job of %s missed %s.", short(name), render.Millis(f.TargetMS))
-	case len(targeted) == 1:
-		out.Tone, out.Headline = good, "Met"
+	case f.Missed > 0:
+		out.Tone, out.Headline = good, "All met"
+	case slices.ContainsFunc(targeted, func(flow string) bool { return r.Flows[flow].Completed > 0 }):
+		out.Tone, out.Headline, out.Detail = good, "All met", "No job has missed its target."
 	default:
-		out.Tone, out.Headline, out.Detail = good, fmt.Sprintf("Met by all %s flows", render.Count(len(targeted))), "Nearest its limit: "+out.Detail
+		out.Headline, out.Detail = "Nothing to judge yet", "No job has met or missed a target."
 	}
 	if f.Missed > 0 {
 		out.Link = &link{Text: "See late jobs", URL: jobsURL(url.Values{"flow": {name}, "state": {late}})}

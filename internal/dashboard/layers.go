@@ -6,12 +6,15 @@ import (
 )
 
 // digraph has the nodes 0 to n-1, and lists those before and after each.
+// A node's edge to itself is only in after, so it never waits for itself.
 type digraph struct{ before, after [][]int }
 
 func newDigraph(n int) digraph { return digraph{make([][]int, n), make([][]int, n)} }
 
 func (g digraph) add(from, to int) {
-	g.after[from], g.before[to] = append(g.after[from], to), append(g.before[to], from)
+	if g.after[from] = append(g.after[from], to); from != to {
+		g.before[to] = append(g.before[to], from)
+	}
 }
 
 // layers sorts the nodes so that edges lead to later layers, but for those that close a cycle.

@@ -114,9 +114,12 @@ func counts(r *report.Report) []count {
 	default:
 		pending.Note = "peak " + render.Count(r.Stability.MaxPendingJobs)
 	}
-	cost := count{Label: "Cost", Value: "–", Note: r.Objective}
+	cost := count{Label: "Cost", Value: "–"}
 	if j.Completed > 0 {
-		cost.Value = render.Number(r.Cost)
+		cost.Value, cost.Note = render.Number(r.Cost), "a job"
+		if len(r.Flows) > 1 && r.Objective == "per-flow" {
+			cost.Note = "mean of flows"
+		}
 	}
 	return []count{
 		pending, jobs("Completed", j.Completed, api.Completed, ""), jobs("Failed", j.Failed, api.Failed, bad),

@@ -42,8 +42,8 @@ var (
 
 type box struct {
 	server
-	X, Y                 int
-	Heading, Setup, Host string
+	X, Y                           int
+	Heading, PolicyText, OwnerText string
 }
 
 // arrow joins two boxes, which it names by their places in Boxes. It has two heads if each feeds the other.
@@ -84,7 +84,7 @@ func graphOf(servers []server, r *report.Report) (g digraph, entries map[int]boo
 	g, entries = newDigraph(len(servers)), map[int]bool{}
 	for _, l := range r.Links {
 		from, hasFrom := index[l.From]
-		if to, hasTo := index[l.To]; hasFrom && hasTo && from != to {
+		if to, hasTo := index[l.To]; hasFrom && hasTo {
 			g.add(from, to)
 		}
 	}
@@ -99,18 +99,19 @@ func graphOf(servers []server, r *report.Report) (g digraph, entries map[int]boo
 }
 
 func (t *topology) place(servers []server, columns [][]int) {
-	const margin = 4
+	// The top has room for a loop.
+	const margin, top = 4, 18
 	pitchX, pitchY, rows := t.BoxWidth+t.gapX, t.BoxHeight+t.gapY, len(slices.MaxFunc(columns, byLength))
 	// The last half gap is for arrows within the last column.
-	t.Width, t.Height = len(columns)*pitchX-t.gapX/2+margin, rows*pitchY-t.gapY+2*margin
+	t.Width, t.Height = len(columns)*pitchX-t.gapX/2+margin, top+rows*pitchY-t.gapY+margin
 	for c, column := range columns {
 		for row, n := range column {
 			s := servers[n]
 			t.Boxes[n] = box{
-				server: s, X: margin + c*pitchX, Y: margin + row*pitchY + (rows-len(column))*pitchY/2,
-				Heading: render.Clip(render.Safe(s.Name), t.letters),
-				Setup:   render.Clip(render.Safe(s.Policy)+" · "+render.Plural(s.Workers, "worker"), 28),
-				Host:    render.Clip(render.Safe(s.Owner), 28),
+				server: s, X: margin + c*pitchX, Y: top + row*pitchY + (rows-len(column))*pitchY/2,
+				Heading:    render.Clip(render.Safe(s.Name), t.letters),
+				PolicyText: render.Clip(render.Safe(s.Policy), 28),
+				OwnerText:  render.Clip(render.Safe(s.Owner), 16),
 			}
 		}
 	}
@@ -120,7 +121,7 @@ func (t *topology) connect(g digraph) {
 	for from, targets := range g.after {
 		for _, to := range targets {
 			switch mutual := slices.Contains(g.after[to], from); {
-			case mutual && to < from:
+			case mutual && to < from, to == from && t.Compact:
 			case len(t.Arrows) == maxArrows:
 				t.ArrowsOmitted++
 			default:
@@ -145,6 +146,10 @@ func (t *topology) port(b, other box) port {
 func (p port) head() string { return fmt.Sprintf("M%d %dl%d -4v8z", p.x, p.y, 7*p.out) }
 
 func (t *topology) arrow(from, to int, mutual bool) arrow {
+	if from == to {
+		x, y := t.Boxes[from].X+t.BoxWidth/2, t.Boxes[from].Y
+		return arrow{from, to, fmt.Sprintf("M%d %dv-5a10 10 0 0 1 20 0", x-10, y), fmt.Sprintf("M%d %dl-4 -7h8z", x+10, y)}
+	}
 	a, b := t.port(t.Boxes[from], t.Boxes[to]), t.port(t.Boxes[to], t.Boxes[from])
 	reach := t.gapX * 2 / 3
 	out := arrow{

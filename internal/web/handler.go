@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/client"
+	"github.com/weir/weir/internal/dashboard"
 	"github.com/weir/weir/internal/live"
 )
 
@@ -24,8 +25,8 @@ type Handler struct {
 	client      *client.Client
 }
 
-// NewHandler returns a process's routes: health and metrics for any, and the JSON routes for one with a collector.
-// With no token it answers only on loopback.
+// NewHandler returns a process's routes: health and metrics for any, and the JSON routes and the
+// dashboard for one with a collector. With no token it answers only on loopback.
 func NewHandler(p *live.Process, token string) (_ *Handler, err error) {
 	h := &Handler{process: p, guard: newGuard(token), v1: http.NewServeMux(), mounted: http.NewServeMux()}
 	if h.client, err = client.New(p.Config.Conn, string(p.Replica.Log.Subjects), patience); err != nil {
@@ -35,6 +36,7 @@ func NewHandler(p *live.Process, token string) (_ *Handler, err error) {
 	h.v1.Handle("/", route(noSuchRoute))
 	if p.Collector != nil {
 		newJobRoutes(h.client).addTo(h.v1)
+		h.Mount("/", dashboard.NewHandler(h.client, p.Config))
 	}
 	return h, nil
 }

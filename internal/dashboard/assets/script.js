@@ -109,7 +109,7 @@ async function update() {
       updatedAt = new Date();
       showConnection("");
       showReadout();
-      traceLinks();
+      light();
     } else {
       const answer = status ? `The server answers with status ${status}.` : "The server does not answer.";
       showConnection(fresh?.getElementById("problem")?.textContent ?? answer);
@@ -164,16 +164,12 @@ function read(plot, share) {
   showReadout();
 }
 
-// Topology.
+// Pointing at a server or a policy lights up its lines, which have the class that it names.
 
-/** @type {string | undefined} */
-let pointedBox;
+let litClass = "";
 
-function traceLinks() {
-  for (const arrow of document.querySelectorAll(".arrow")) {
-    const touches = [arrow.getAttribute("data-from"), arrow.getAttribute("data-to")].some((box) => box === pointedBox);
-    arrow.classList.toggle("traced", touches);
-  }
+function light() {
+  for (const line of document.querySelectorAll(".arrow, .line")) line.classList.toggle("lit", line.classList.contains(litClass));
 }
 
 /** @param {PointerEvent} event */
@@ -181,10 +177,10 @@ function point(event) {
   const plot = within(event, ".plot");
   const area = plot && areaOf(plot);
   read(plot, area ? (event.clientX - area.left) / area.width : 0);
-  const box = within(event, ".box")?.dataset.box;
-  if (box !== pointedBox) {
-    pointedBox = box;
-    traceLinks();
+  const pointed = within(event, "[data-lights]")?.dataset.lights ?? "";
+  if (pointed !== litClass) {
+    litClass = pointed;
+    light();
   }
 }
 

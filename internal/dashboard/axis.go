@@ -156,7 +156,7 @@ func (a logAxis) at(ms float64) percent { return part(math.Log(ms/a.from), math.
 
 // ticks are the roundest durations that lie far enough apart.
 func (a logAxis) ticks() (ticks []tick) {
-	const apart = 17
+	const apart, enough = 15, 4
 	offer := func(ms float64) {
 		crowds := func(t tick) bool { return math.Abs(float64(t.At-a.at(ms))) < apart }
 		if ms >= a.from && ms <= a.to && !slices.ContainsFunc(ticks, crowds) {
@@ -167,6 +167,9 @@ func (a logAxis) ticks() (ticks []tick) {
 	for _, factor := range []float64{1, 3, 2, 5, 4, 1.5, 7, 8} {
 		for _, unit := range units {
 			offer(factor * unit)
+		}
+		if len(ticks) >= enough {
+			break
 		}
 	}
 	return ticks

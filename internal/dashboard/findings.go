@@ -128,8 +128,11 @@ func guaranteeFinding(g *stability.Result) finding {
 		out.Tone, out.Headline = bad, "Overloaded"
 	case stability.Stable:
 		out.Tone, out.Headline = good, "Proved stable"
+		if g.BoundSource != stability.Declared {
+			out.Headline += " for these arrivals"
+		}
 		if g.DelayBoundMS != nil {
-			out.Detail += fmt.Sprintf(" Past the gate, a job takes at most %s.", render.Millis(*g.DelayBoundMS))
+			out.Detail += fmt.Sprintf(" Once injected, a job takes at most %s.", render.Millis(*g.DelayBoundMS))
 		}
 		if g.QueueBound != nil {
 			out.Detail += fmt.Sprintf(" No queue passes %s.", render.Plural(*g.QueueBound, "task"))

@@ -66,6 +66,7 @@ func why(j *api.Job) finding {
 	switch {
 	case j.State == api.Failed:
 		out.Tone, out.Headline = bad, "Failed after "+delay
+		out.Detail = cmp.Or(sentence(fmt.Sprintf("%.300s", j.Error)), out.Detail)
 	case j.State == api.Cancelled:
 		out.Headline = "Cancelled after " + delay
 	case j.State == api.Pending && j.Late:

@@ -43,8 +43,10 @@ func (g digraph) layers(entries map[int]bool) (layers [][]int) {
 		}
 		layers[layer[next]] = append(layers[layer[next]], next)
 		for _, n := range g.after[next] {
-			waiting[n]--
-			layer[n] = max(layer[n], layer[next]+1)
+			if n != next {
+				waiting[n]--
+				layer[n] = max(layer[n], layer[next]+1)
+			}
 		}
 	}
 	return layers

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"cmp"
 	"maps"
+	"math/bits"
 	"net/url"
 	"slices"
 
@@ -206,7 +207,7 @@ type server struct {
 	Live    bool
 }
 
-// rankServers puts servers in trouble first, and then the busiest.
+// rankServers puts servers in trouble first, then those with long queues, and then the busiest.
 func rankServers(s snapshot) []server {
 	nodes := map[string]api.Role{}
 	if s.status != nil {
@@ -230,7 +231,7 @@ func rankServers(s snapshot) []server {
 		servers = append(servers, next)
 	}
 	slices.SortFunc(servers, func(a, b server) int {
-		return cmp.Or(b.trouble()-a.trouble(), cmp.Compare(int(b.Busy()), int(a.Busy())), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(b.trouble()-a.trouble(), b.backlog()-a.backlog(), cmp.Compare(b.Utilization, a.Utilization), cmp.Compare(a.Name, b.Name))
 	})
 	return servers
 }
@@ -244,6 +245,9 @@ func (s server) trouble() int {
 	}
 	return 0
 }
+
+// backlog grades the queue coarsely, so that short ones do not shuffle the table at each update.
+func (s server) backlog() int { return bits.Len(uint(s.Waiting / 32)) }
 
 // Busy is the utilization, as a length.
 func (s server) Busy() percent { return part(s.Utilization, 1) }

@@ -148,12 +148,13 @@ func (r *taskRow) addAttempts(j *api.Job) {
 		r.add(p, ms)
 	}
 	if len(r.Attempts) > 0 && r.Instances == nil && r.AttemptsOmitted == 0 {
-		for _, a := range r.Attempts {
+		pauses := r.pauses()
+		for i, a := range r.Attempts {
 			startedMS, work := api.Millis(a.Started.Sub(j.Arrived)), running
 			if a.Error != "" {
 				work = failing
 			}
-			spend(delayed, &left.DelayMS, startedMS-a.QueueMS-r.endMS)
+			spend(delayed, &left.DelayMS, min(pauses[i], startedMS-r.endMS))
 			spend(queued, &left.QueueMS, startedMS-r.endMS)
 			spend(work, &left.RunningMS, a.RunningMS)
 		}
@@ -164,6 +165,17 @@ func (r *taskRow) addAttempts(j *api.Job) {
 			r.add(rest.phase, rest.MS)
 		}
 	}
+}
+
+// pauses parts the task's delay among its attempts. The first has what the backoffs leave.
+func (r *taskRow) pauses() []float64 {
+	pauses := []float64{r.DelayMS}
+	for i, next := range r.Attempts[1:] {
+		backoff := max(api.Millis(next.Started.Sub(r.Attempts[i].Started))-r.Attempts[i].RunningMS-next.QueueMS, 0)
+		pauses[0] -= backoff
+		pauses = append(pauses, backoff)
+	}
+	return pauses
 }
 
 func (r *taskRow) addTexts() {

@@ -63,6 +63,20 @@ func answer(tb testing.TB, to *nats.Msg, data string, header ...string) {
 	must(tb, to.RespondMsg(message("", []byte(data), header...)))
 }
 
+func TestAWorkerCannotHaveTheNodeAnswerIntoTheLog(t *testing.T) {
+	t.Parallel()
+	b := brokertest.NewBroker(t)
+	conn := b.Connect()
+	_, err := conn.Subscribe(workerSubject, func(m *nats.Msg) {
+		_ = conn.PublishMsg(&nats.Msg{Subject: m.Reply, Reply: "weir.p.done.s", Header: nats.Header{headerPutPart: {"0"}}})
+		_ = m.Respond(nil)
+	})
+	must(t, errors.Join(err, conn.Flush()))
+	if _, err := workerTask(t, b.Connect()).Handle(t.Context(), &Request{}); !strings.Contains(fmt.Sprint(err), "reply subject may not") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestWorkerReplies(t *testing.T) {
 	t.Parallel()
 	b := brokertest.NewBroker(t)

@@ -80,23 +80,15 @@ func (c *Client) Status(ctx context.Context) (*api.Status, error) {
 }
 
 // OnlyPipeline finds the name of a broker's one pipeline. It needs permission to list streams.
+// It waits a little for one, since a service that is starting has its broker up first.
 func OnlyPipeline(ctx context.Context, nc *nats.Conn) (string, error) {
-	js, err := jetstream.New(nc)
-	if err != nil {
-		return "", err
+	const patience, pause = 3 * time.Second, 50 * time.Millisecond
+	names, err := pipelines(ctx, nc)
+	for giveUp := time.Now().Add(patience); err == nil && len(names) == 0 && time.Now().Before(giveUp) && journal.Sleep(ctx, pause); {
+		names, err = pipelines(ctx, nc)
 	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	var names []string
-	streams := js.StreamNames(ctx)
-	for stream := range streams.Name() {
-		if name, isLog := strings.CutPrefix(stream, journal.StreamName("")); isLog {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	switch err := streams.Err(); {
-	case err != nil && !errors.Is(err, jetstream.ErrEndOfData):
+	switch {
+	case err != nil:
 		return "", fmt.Errorf("the broker did not list its pipelines, so name one: %w", err)
 	case len(names) == 0:
 		return "", api.Unavailable.Errorf("the broker has no pipeline")
@@ -104,6 +96,26 @@ func OnlyPipeline(ctx context.Context, nc *nats.Conn) (string, error) {
 		return "", api.Invalid.Errorf("the broker has %d pipelines, so name one of: %.1000s", len(names), strings.Join(names, ", "))
 	}
 	return names[0], nil
+}
+
+func pipelines(ctx context.Context, nc *nats.Conn) (names []string, err error) {
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	streams := js.StreamNames(ctx)
+	for stream := range streams.Name() {
+		if name, isLog := strings.CutPrefix(stream, journal.StreamName("")); isLog {
+			names = append(names, name)
+		}
+	}
+	if err := streams.Err(); err != nil && !errors.Is(err, jetstream.ErrEndOfData) {
+		return nil, err
+	}
+	slices.Sort(names)
+	return names, nil
 }
 
 // All yields the jobs of one page after another. It stops after an error.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -82,8 +83,23 @@ func Find(ctx context.Context, e *Experiment, goal string, batch Batch) (*Findin
 	if err != nil {
 		return nil, err
 	}
-	f.Goal, f.Seeds = goal, batch.Seeds
+	if f.Goal, f.Seeds = goal, batch.Seeds; f.Met {
+		f.Summary += overloadCaveat(report.Average(f.runs))
+	}
 	return f, nil
+}
+
+// overloadCaveat tells of a server that met the targets only because the arrivals ended.
+func overloadCaveat(r *report.Report) string {
+	if r.Stability.Verdict != report.Inconclusive {
+		return ""
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Servers)) {
+		if load := r.Servers[name].OfferedLoad; load > 1 {
+			return fmt.Sprintf(" That holds only for a workload this short: server %q is offered %s of its capacity.", name, render.Percent(load))
+		}
+	}
+	return ""
 }
 
 type search struct {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/pkg/job"
@@ -15,6 +17,8 @@ import (
 // abandonAfter is how long a handler may take to return once its context is done. After that its
 // worker is freed, and whatever it does is ignored. It is longer than a process gets to exit.
 const abandonAfter = 3 * time.Second
+
+const logFailuresEvery = 10 * time.Second
 
 var (
 	errStopped = errors.New("the job was cancelled, or the node is stopping")
@@ -125,8 +129,21 @@ func (n *Node) work(a *attempt) {
 	}()
 	for a != nil {
 		how := a.run()
+		if how.Label == job.Failed && a.Err() == nil {
+			a.logFailure(how.Error)
+		}
 		a = n.step(func() { a.end(how) })
 	}
+}
+
+// logFailure keeps a broken handler from going unseen, and from flooding the log.
+func (a *attempt) logFailure(reason string) {
+	j := a.round.Job
+	pace, _ := a.node.failing.LoadOrStore(TaskName{j.Flow.Name, a.spec.Name}, &rate.Sometimes{Interval: logFailuresEvery})
+	pace.(*rate.Sometimes).Do(func() {
+		a.node.log.Log.Warn().Str("job", j.ID).Str("flow", j.Flow.Name).Str("task", a.spec.Name).Int("attempt", a.id.Number).
+			Str("error", reason).Msgf("an attempt failed; no other failure of this task is logged for %v", logFailuresEvery)
+	})
 }
 
 type attemptKey struct{}

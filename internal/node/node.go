@@ -67,6 +67,8 @@ type Node struct {
 	changed chan struct{}
 	// missing holds the tasks that have been logged as having no handler.
 	missing sync.Map
+	// failing paces the log of each task's failures.
+	failing sync.Map
 }
 
 // New returns a node that owns nothing yet.

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/rs/zerolog"
 
 	"github.com/weir/weir/internal/broker"
@@ -49,8 +48,8 @@ func (f handlerFunc) Handle(ctx context.Context, r *handler.Request) (handler.Re
 func newRig(t *testing.T, file string) *rig {
 	t.Helper()
 	r := &rig{t: t, pipeline: jobtest.Parse(t, file).Pipeline}
-	r.broker = brokertest.NewBroker(t, func(o *server.Options) { must(t, o.ProcessConfigString(chaos.HoldTrims(name))) })
-	r.audit, r.client = chaos.NewAudit(t, r.broker.URL(), r.pipeline), newClient(t, r.broker.Connect())
+	r.broker, r.audit = chaos.NewAuditedBroker(t, r.pipeline)
+	r.client = newClient(t, r.broker.Connect())
 	return r
 }
 

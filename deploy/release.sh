@@ -26,10 +26,10 @@ trap 'rm -rf "$work"' EXIT
 mkdir -p dist
 dist=$PWD/dist
 
-# build COMMAND FILE compiles for $os and $arch.
+# build FILE compiles for $os and $arch.
 build() {
-  CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -o "$2" \
-    -ldflags "-s -w -X $(go list -m)/internal/version.release=v$version" "./cmd/$1"
+  CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -o "$1" \
+    -ldflags "-s -w -X $(go list -m)/internal/version.release=v$version" ./cmd/weir
 }
 
 # licenses prints those of Go and of every module in the binary.
@@ -46,14 +46,11 @@ licenses() {
 # gather FOLDER fills it with all that an archive holds.
 gather() {
   mkdir -p "$1"/{examples,deploy}
-  if [ "$os" = windows ]; then build weir "$1/weir.exe"; else build weir "$1/weir"; fi
-  if [ "$os" = linux ]; then
-    for role in injector node collector; do build "$role" "$1/weir-$role"; done
-    cp -R deploy/systemd "$1/deploy"
-  fi
+  if [ "$os" = windows ]; then build "$1/weir.exe"; else build "$1/weir"; fi
   cp -R README.md docs "$work/completions" "$1"
   cp -R examples/*.yaml examples/paper "$1/examples"
-  cp -R deploy/{nats,prometheus} "$1/deploy"
+  cp -R deploy/{nats,prometheus,systemd} "$1/deploy"
+  find "$1" -name '*.go' -delete
   licenses >"$1/THIRD-PARTY-LICENSES"
   chmod -R u=rwX,go=rX "$1"
   find "$1" -exec touch -d "@$SOURCE_DATE_EPOCH" {} +
@@ -62,7 +59,7 @@ gather() {
 # debian FOLDER packs what gather put there.
 debian() {
   local root=$work/debian-$arch package_version=${version/-/\~}
-  install -Dm755 -t "$root/usr/bin" "$1"/weir*
+  install -Dm755 -t "$root/usr/bin" "$1/weir"
   install -Dm644 -t "$root/lib/systemd/system" deploy/systemd/*.service
   install -Dm600 -t "$root/etc/weir" deploy/systemd/weir.env
   install -Dm644 examples/starter.yaml "$root/etc/weir/pipeline.yaml"
@@ -70,7 +67,7 @@ debian() {
   install -Dm644 "$1/completions/weir.zsh" "$root/usr/share/zsh/vendor-completions/_weir"
   install -Dm644 "$1/completions/weir.fish" "$root/usr/share/fish/vendor_completions.d/weir.fish"
   mkdir -p "$root"/usr/share/{weir,doc/weir}
-  cp -R "$1"/deploy/{nats,prometheus} "$root/usr/share/weir"
+  cp -R "$1"/deploy/* "$root/usr/share/weir"
   cp -R "$1"/{README.md,THIRD-PARTY-LICENSES,docs,examples} "$root/usr/share/doc/weir"
   ln -s ../../weir "$root/usr/share/doc/weir/deploy"
 
@@ -82,7 +79,7 @@ debian() {
 }
 
 mkdir "$work/completions"
-go build -o "$work/weir" ./cmd/weir
+os=$(go env GOHOSTOS) arch=$(go env GOHOSTARCH) build "$work/weir"
 for shell in bash:bash zsh:zsh fish:fish powershell:ps1; do
   "$work/weir" completion "${shell%:*}" >"$work/completions/weir.${shell#*:}"
 done

@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -180,23 +181,30 @@ func (m measure) readouts(runs []run, lines [][]point, x timeAxis) []string {
 type delayScale struct {
 	x    logAxis
 	cost valueAxis
+	// curve has the cost at each edge of every chart's bins, so that it spans them all.
+	curve map[float64]float64
 }
 
 func delayScaleOf(flows ...report.Flow) delayScale {
 	x, least, most := logAxis{from: math.Inf(1)}, 0.0, 0.0
+	curve := map[float64]float64{}
 	for _, f := range flows {
 		if h := f.Histogram; len(h.Jobs) > 0 {
 			x = logAxis{min(x.from, h.EdgesMS[0]), max(x.to, h.EdgesMS[len(h.Jobs)])}
 			least, most = min(least, slices.Min(h.Cost)), max(most, slices.Max(h.Cost))
+			for i, ms := range h.EdgesMS {
+				curve[ms] = h.Cost[i]
+			}
 		}
 	}
-	return delayScale{x, newValueAxis(least, most, plainUnit)}
+	return delayScale{x, newValueAxis(least, most, plainUnit), curve}
 }
 
 // delayChart draws a flow's delays against its cost curve. It is nil until a job has completed.
 func delayChart(f report.Flow, scale delayScale) *chart {
 	const (
-		gap = 0.08
+		// Bars that are too thin for a gap would only look pale with one.
+		gap, thin = 0.08, 2
 		// A bin with any job in it is at least this high, so that the tail shows.
 		lowestBar, highestBar = 2, 92
 	)
@@ -217,14 +225,16 @@ func delayChart(f report.Flow, scale delayScale) *chart {
 	for i, jobs := range h.Jobs {
 		if jobs > 0 {
 			left, right := x.at(h.EdgesMS[i]), x.at(h.EdgesMS[i+1])
-			left, right = left+gap*(right-left), right-gap*(right-left)
+			if right-left > thin {
+				left, right = left+gap*(right-left), right-gap*(right-left)
+			}
 			top := 100 - max(part(float64(jobs), fullest)*highestBar/100, lowestBar)
 			timely.bar(left, min(right, lateFrom), top)
 			late.bar(max(left, lateFrom), right, top)
 		}
 	}
-	for i, ms := range h.EdgesMS {
-		curve.lineTo(x.at(ms), scale.cost.at(h.Cost[i]))
+	for _, ms := range slices.Sorted(maps.Keys(scale.curve)) {
+		curve.lineTo(x.at(ms), scale.cost.at(scale.curve[ms]))
 	}
 	c.Shapes = []shape{{"bars c0", timely.String()}, {"bars bad", late.String()}, {"line curve", curve.String()}}
 	return c

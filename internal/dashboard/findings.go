@@ -141,6 +141,14 @@ func guaranteeFinding(g *stability.Result) finding {
 	return out
 }
 
+// unknownGuarantee keeps the guarantee's place, so that the page does not jump when it comes.
+func unknownGuarantee(err error) finding {
+	if err != nil {
+		return finding{Topic: "Guarantee", Tone: warn, Headline: "Not known", Detail: sentence(`run "weir check", since working it out here failed: ` + err.Error())}
+	}
+	return finding{Topic: "Guarantee", Tone: neutral, Headline: "Not known yet", Detail: "It is being worked out."}
+}
+
 // outages names the roles that nobody does.
 func outages(status *api.Status) (alerts []string) {
 	const mostNamed = 8

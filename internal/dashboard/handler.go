@@ -117,10 +117,10 @@ func (h *handler) overview(_ context.Context, r *http.Request, p *page) error {
 		return err
 	}
 	p.Title = "Overview"
-	p.Overview = newOverview(snapshot{
-		report: latest, status: h.status.getBy(deadline), guarantee: h.guarantee.getBy(deadline),
-		live: true, wholeLife: r.URL.Query().Get("span") == "all",
-	})
+	s := snapshot{report: latest, live: true, wholeLife: r.URL.Query().Get("span") == "all"}
+	s.status, _ = h.status.getBy(deadline) // without it, the owners are shown as unknown
+	s.guarantee, s.guaranteeErr = h.guarantee.getBy(deadline)
+	p.Overview = newOverview(s)
 	return nil
 }
 

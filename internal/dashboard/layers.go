@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 )
 
@@ -15,6 +16,28 @@ func (g digraph) add(from, to int) {
 	if g.after[from] = append(g.after[from], to); from != to {
 		g.before[to] = append(g.before[to], from)
 	}
+}
+
+// withoutReplies drops, of two edges between the same nodes, the one that leads back toward the
+// entries. Services that call each other then fall into tiers.
+func (g digraph) withoutReplies(entries map[int]bool) digraph {
+	depth, queue := map[int]int{}, slices.Sorted(maps.Keys(entries))
+	for i := 0; i < len(queue); i++ {
+		for _, n := range g.after[queue[i]] {
+			if depth[n] == 0 && !entries[n] {
+				depth[n], queue = depth[queue[i]]+1, append(queue, n)
+			}
+		}
+	}
+	calls := newDigraph(len(g.after))
+	for from, targets := range g.after {
+		for _, to := range targets {
+			if depth[to] >= depth[from] || !slices.Contains(g.after[to], from) {
+				calls.add(from, to)
+			}
+		}
+	}
+	return calls
 }
 
 // layers sorts the nodes so that edges lead to later layers, but for those that close a cycle.

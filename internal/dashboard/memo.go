@@ -14,6 +14,8 @@ const (
 	maxRest    = 5 * time.Second
 	// askTimeout limits one question to the pipeline.
 	askTimeout = 4 * time.Second
+	// finalTimeout limits one that is asked only once, and may read a whole trace.
+	finalTimeout = 5 * time.Minute
 	// patience is how long a page waits for a new answer, if it can do without.
 	patience = 100 * time.Millisecond
 )
@@ -61,7 +63,11 @@ func (m *memo[T]) refresh() (latest, previous *answer[T]) {
 // fill belongs to no request, so a browser that leaves or stalls does not fail the others.
 func (m *memo[T]) fill(a *answer[T]) {
 	defer close(a.ready)
-	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+	timeout := askTimeout
+	if m.final {
+		timeout = finalTimeout
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	start, rest := time.Now(), minRest
 	if a.value, a.err = m.ask(ctx); a.err == nil {
@@ -77,8 +83,8 @@ func (m *memo[T]) get() (*T, error) {
 	return latest.value, latest.err
 }
 
-// getBy gives a fresh answer if there is one in time, else one that has just expired, else nil.
-func (m *memo[T]) getBy(deadline time.Time) *T {
+// getBy gives a fresh answer if there is one in time, else one that has just expired, else nil and no error.
+func (m *memo[T]) getBy(deadline time.Time) (*T, error) {
 	latest, previous := m.refresh()
 	select {
 	case <-latest.ready:
@@ -86,11 +92,11 @@ func (m *memo[T]) getBy(deadline time.Time) *T {
 	}
 	select {
 	case <-latest.ready:
-		return latest.value
+		return latest.value, latest.err
 	default:
 	}
 	if previous != nil && time.Since(previous.expires) < maxRest+askTimeout {
-		return previous.value
+		return previous.value, previous.err
 	}
-	return nil
+	return nil, nil
 }

@@ -25,8 +25,9 @@ const (
 type snapshot struct {
 	report *report.Report
 	// guarantee and status are nil if they are not known.
-	guarantee *stability.Result
-	status    *api.Status
+	guarantee    *stability.Result
+	guaranteeErr error
+	status       *api.Status
 	// live is set for a running pipeline, whose charts end now and whose jobs can be looked up.
 	live bool
 	// wholeLife charts all time, even if the report has a finer series of the last minutes.
@@ -64,6 +65,8 @@ func newOverview(s snapshot) *overview {
 	}
 	if s.guarantee != nil {
 		o.Findings = append(o.Findings, guaranteeFinding(s.guarantee))
+	} else if s.live {
+		o.Findings = append(o.Findings, unknownGuarantee(s.guaranteeErr))
 	}
 	if s.status != nil {
 		o.Outages = outages(s.status)

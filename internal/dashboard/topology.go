@@ -14,7 +14,7 @@ import (
 const (
 	maxBoxes  = 70
 	maxArrows = 300
-	maxRows   = 10
+	maxRows   = 12
 )
 
 // topology draws servers as boxes, from left to right. Its lengths are pixels.
@@ -67,7 +67,7 @@ func newTopology(ranked []server, r *report.Report) *topology {
 	if links := len(slices.Concat(g.before...)); links > maxArrows {
 		g, t.Tangled = newDigraph(len(servers)), links
 	}
-	layers := g.layers(entries)
+	layers := g.withoutReplies(entries).layers(entries)
 	if len(layers) > roomy.mostColumns || len(slices.MaxFunc(layers, byLength)) > 4 {
 		t.boxSize = crowded
 	}

@@ -208,6 +208,8 @@ addEventListener("DOMContentLoaded", () => {
   addEventListener("pointermove", point);
   addEventListener("pointerdown", point);
   addEventListener("keydown", press);
+  // Left where it was, the cursor would hold a narrower page open.
+  addEventListener("resize", () => read(null, 0));
   addEventListener("focusin", (event) => read(within(event, ".plot"), reading?.share ?? 1));
   if ("updates" in document.body.dataset) {
     byId("pulse").addEventListener("click", () => {

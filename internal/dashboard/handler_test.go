@@ -159,7 +159,7 @@ func TestAStalledBrowserHoldsUpNoJobAndNoOtherBrowser(t *testing.T) {
 	for _, path := range slices.Repeat([]string{"/", "/jobs", "/job?id=first"}, 10) {
 		stuck.Add(1)
 		all.Go(func() {
-			pages.ServeHTTP(stalled{httptest.NewRecorder(), sync.OnceFunc(stuck.Done), resume}, httptest.NewRequest("GET", path, nil))
+			pages.ServeHTTP(stalled{httptest.NewRecorder(), sync.OnceFunc(stuck.Done), resume}, httptest.NewRequest(http.MethodGet, path, nil))
 		})
 	}
 	stuck.Wait()

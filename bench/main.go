@@ -12,15 +12,17 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/pprof"
 	"slices"
 	"syscall"
 	"time"
 )
 
 var (
-	rounds = flag.Int("rounds", 3, "times that each system is measured")
-	length = flag.Duration("length", 3*time.Second, "rough length of one measurement of throughput")
-	only   = flag.String("only", "", "measure only the rows whose names contain this")
+	rounds  = flag.Int("rounds", 3, "times that each system is measured")
+	length  = flag.Duration("length", 3*time.Second, "rough length of one measurement of throughput")
+	only    = flag.String("only", "", "measure only the rows whose names contain this")
+	profile = flag.String("cpuprofile", "", "write a CPU profile of this process, which has no broker in it, to this file")
 )
 
 type suite struct {
@@ -62,6 +64,17 @@ func run(chosen []string) error {
 	}
 	if *rounds < 1 || *length <= 0 {
 		return fmt.Errorf("-rounds is %d and -length is %v, but both must be positive", *rounds, *length)
+	}
+	if *profile != "" {
+		file, err := os.Create(*profile)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()

@@ -16,7 +16,7 @@ import (
 
 func memorySuite(ctx context.Context) error {
 	side := func(tasks int) *weir.Pipeline {
-		return &weir.Pipeline{Flows: []weir.Flow{shape{needs: make([][]int, tasks)}.flow("wide", func(int) int { return 0 })}}
+		return &weir.Pipeline{Flows: []weir.Flow{shape{needs: make([][]int, tasks)}.flow("wide", together.server)}}
 	}
 	err := contest{title: "Memory with 600,000 tasks in one server's queue", columns: []string{"bytes a task"}, rows: []row{
 		{"Jobs of 1 task", "", heapPerTask(side(1))},

@@ -39,7 +39,8 @@ func durableSuite(ctx context.Context) error {
 func brokerRows(s shape, st storage) []row {
 	tasks := len(s.needs)
 	rows := []row{
-		{"Weir", st.loses, tasksPerSecond(tasks, weirThroughput(s.pipeline(), st, weirBatch))},
+		{together.name, st.loses, tasksPerSecond(tasks, weirThroughput(s.pipeline(together), st, weirBatch))},
+		{apart.name, st.loses, tasksPerSecond(tasks, weirThroughput(s.pipeline(apart), st, weirBatch))},
 		{queueName, st.loses, tasksPerSecond(tasks, queueThroughput(s, st))},
 	}
 	if s.name == chain.name {
@@ -60,9 +61,10 @@ func latencySuite(ctx context.Context) error {
 		}
 	}
 	return contest{"Idle latency of a chain, up to the call of its last handler", []string{"p50 ms", "p99 ms"}, []row{
-		{"Weir", syncEachSecond.loses, quantiles(weirLatency)},
+		{together.name, syncEachSecond.loses, quantiles(together.latency)},
+		{apart.name, syncEachSecond.loses, quantiles(apart.latency)},
 		{queueName, syncEachSecond.loses, quantiles(queueLatency)},
 		{"River", "a power cut loses 0.6 s", quantiles(riverLatency)},
 		{"BullMQ", bullLoses, quantiles(bullLatency)},
-	}, "Weir"}.run(ctx)
+	}, "BullMQ"}.run(ctx)
 }

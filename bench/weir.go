@@ -30,9 +30,21 @@ func (s shape) flow(name string, server func(task int) int) weir.Flow {
 	return f
 }
 
-// pipeline has one flow, and a server for each task, so that every step is a commit.
-func (s shape) pipeline() *weir.Pipeline {
-	return &weir.Pipeline{Flows: []weir.Flow{s.flow(s.name, func(task int) int { return task })}}
+// layout places a shape's tasks on servers.
+type layout struct {
+	name   string
+	server func(task int) int
+}
+
+var (
+	// With a server for each task, every step waits for a commit.
+	apart = layout{"Weir, a server a task", func(task int) int { return task }}
+	// One server is like the one queue that each peer has. A task may then start while its parent is being committed.
+	together = layout{"Weir, one server", func(int) int { return 0 }}
+)
+
+func (s shape) pipeline(l layout) *weir.Pipeline {
+	return &weir.Pipeline{Flows: []weir.Flow{s.flow(s.name, l.server)}}
 }
 
 // weir runs all roles in this process, against brokers in processes of their own.
@@ -99,9 +111,9 @@ func checkReport(ctx context.Context, service *weir.Service, jobs, tasks int) er
 	return err
 }
 
-func weirLatency(ctx context.Context) ([]float64, error) {
+func (l layout) latency(ctx context.Context) ([]float64, error) {
 	return withRig(func(r *rig) ([]float64, error) {
-		p, progress := chain.pipeline(), newProgress(chain, 1)
+		p, progress := chain.pipeline(l), newProgress(chain, 1)
 		p.Flows[0].Tasks[len(chain.needs)-1].Handler = "last"
 		last := weir.Func(func(context.Context, struct{}) (struct{}, error) {
 			progress.reached <- struct{}{}

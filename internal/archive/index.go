@@ -32,7 +32,7 @@ const (
 // Index maps ids to jobs. It is not safe for concurrent use.
 type Index struct {
 	keep              pipeline.Keep
-	refs              map[key]ref
+	refs              table
 	completed, failed shelf
 }
 
@@ -69,8 +69,7 @@ type storedValue struct {
 func NewIndex(keep pipeline.Keep) *Index {
 	keep = keep.OrDefault()
 	return &Index{
-		keep: keep, refs: map[key]ref{},
-		completed: shelf{tag: onCompleted, keep: keep.Completed}, failed: shelf{tag: onFailed, keep: keep.Failed},
+		keep: keep, completed: shelf{tag: onCompleted, keep: keep.Completed}, failed: shelf{tag: onFailed, keep: keep.Failed},
 	}
 }
 
@@ -102,19 +101,18 @@ func (x *Index) Observe(e ledger.Event) {
 
 // arrive points an id at a pending job. An earlier run of it stays on its shelf, but loses its key.
 func (x *Index) arrive(j *ledger.Job) {
-	k := xxh3.HashString128(j.ID)
-	if r := x.refs[k]; r&^refNumber != 0 {
+	if r := x.refs.set(xxh3.HashString128(j.ID), ref(j.Seq)); r&^refNumber != 0 {
 		s := x.shelf(r&onFailed != 0)
 		s.entries[uint64(r&refNumber)-s.first].key = key{}
 	}
-	x.refs[k] = ref(j.Seq)
 }
 
 func (x *Index) shelve(j *ledger.Job) {
 	s, k := x.shelf(j.State != ledger.Completed), xxh3.HashString128(j.ID)
 	e := entry{at: j.AnsweredAt, flow: flowHash(j.Flow.Name), state: j.State}
-	if x.refs[k] == ref(j.Seq) { // a trace may give two jobs one id, which then stands for the later
-		e.key, x.refs[k] = k, s.tag|ref(s.end())
+	if x.refs.get(k) == ref(j.Seq) { // a trace may give two jobs one id, which then stands for the later
+		e.key = k
+		x.refs.set(k, s.tag|ref(s.end()))
 	}
 	for name := range j.StoredValues {
 		s.values = append(s.values, storedValue{s.end(), name})
@@ -153,7 +151,7 @@ func (x *Index) Expire(now job.Time) {
 
 // evict forgets the oldest job on a shelf.
 func (x *Index) evict(s *shelf) {
-	delete(x.refs, s.entries[0].key)
+	x.refs.delete(s.entries[0].key)
 	if len(s.held) == len(s.entries) {
 		s.held[0], s.held = nil, s.held[1:]
 	}
@@ -179,9 +177,9 @@ type Place struct {
 
 // Find tells where the job with an id is.
 func (x *Index) Find(id string) (Place, bool) {
-	r, known := x.refs[xxh3.HashString128(id)]
+	r := x.refs.get(xxh3.HashString128(id))
 	if r&^refNumber == 0 {
-		return Place{Seq: uint64(r)}, known
+		return Place{Seq: uint64(r)}, r != 0
 	}
 	return x.shelf(r&onFailed != 0).place(uint64(r & refNumber)), true
 }

@@ -51,7 +51,7 @@ func (x *Index) Latest(c Cursor, s Search) (places []Place, rest Cursor) {
 func (x *Index) seek(shelf *shelf, before *uint64, s Search) *entry {
 	for flow := flowHash(s.Flow); *before > shelf.first; *before-- {
 		e := &shelf.entries[*before-1-shelf.first]
-		if (s.Flow == "" || e.flow == flow) && slices.Contains(s.States, e.state) && x.refs[e.key] == shelf.tag|ref(*before-1) {
+		if (s.Flow == "" || e.flow == flow) && slices.Contains(s.States, e.state) && x.refs.get(e.key) == shelf.tag|ref(*before-1) {
 			return e
 		}
 	}

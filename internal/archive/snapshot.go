@@ -75,7 +75,7 @@ func (x *Index) restore(s *shelf, from shelfSnapshot) error {
 			at:  job.Time(binary.BigEndian.Uint64(b[16:])), flow: binary.BigEndian.Uint32(b[24:]), state: ledger.State(b[28]),
 		}
 		if e.key != (key{}) {
-			x.refs[e.key] = s.tag | ref(s.end())
+			x.refs.set(e.key, s.tag|ref(s.end()))
 		}
 		s.entries = append(s.entries, e)
 	}

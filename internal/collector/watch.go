@@ -30,11 +30,9 @@ type watches struct {
 // watch is one request to wait.
 type watch struct {
 	watchers []watcher
-	// found holds the results that have not been sent. wake says that there are some.
+	// found holds the results that have not been sent, and has room for all to come. wake says that there are some.
 	found []found
 	wake  chan struct{}
-	// spare is the memory of the results that were sent last.
-	spare []found
 	// jumped is set if the replica has skipped events, so that the jobs must be looked up again.
 	jumped bool
 }
@@ -134,7 +132,7 @@ func (w *watch) nudge() {
 // watch gives send the jobs' results as they come, until all have one, time is up or the collector
 // stops. It calls send at once, if only with none.
 func (d *desk) watch(jobs []api.Watch, patience time.Duration, send func([]found)) error {
-	w := &watch{watchers: make([]watcher, len(jobs)), wake: make(chan struct{}, 1)}
+	w := &watch{watchers: make([]watcher, len(jobs)), found: make([]found, 0, len(jobs)), wake: make(chan struct{}, 1)}
 	for i, j := range jobs {
 		w.watchers[i] = watcher{Watch: j, watch: w, position: i}
 	}
@@ -196,10 +194,11 @@ func (d *desk) leave(w *watch) {
 func (d *desk) collect(w *watch, deliver func([]found)) (jumped bool) {
 	d.replica.Lock()
 	results, jumped := w.found, w.jumped
-	w.found, w.spare, w.jumped = w.spare[:0], w.found, false
+	w.found, w.jumped = results[len(results):], false
 	d.replica.Unlock()
 	if len(results) > 0 {
 		deliver(results)
+		clear(results)
 	}
 	return jumped
 }

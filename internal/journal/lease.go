@@ -218,6 +218,7 @@ func (r *Reader) newWriter(ctx context.Context, role Role) (*Writer, error) {
 func (r *Reader) retire(w *Writer) {
 	w.stop(errReleased)
 	w.running.Wait()
+	r.echoes.forget(w.epoch)
 	r.Lock()
 	defer r.Unlock()
 	delete(r.writers, w.epoch)

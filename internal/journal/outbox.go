@@ -21,6 +21,9 @@ type Outbox struct {
 	Trailer func() msg.Record
 	// Committed, if set, is called after each batch.
 	Committed func()
+	// Echo has this process's reader take the very records that were added, in place of decoding them.
+	// It is not for jobs, whose flows and graphs the decoder shares between commits.
+	Echo bool
 
 	mu sync.Mutex
 	// next is being filled. inFlight counts the records that Run has taken and not yet committed.
@@ -149,10 +152,17 @@ func (o *Outbox) commit(encoder *msg.Encoder, records []msg.Record) error {
 		for ; n < len(records) && len(encoder.Bytes()) < commitBytes; n++ {
 			encoder.Add(records[n])
 		}
-		if n == len(records) && o.Trailer != nil {
-			encoder.Add(o.Trailer())
+		var echo []msg.Record
+		if o.Echo {
+			echo = append(make([]msg.Record, 0, n+1), records[:n]...)
 		}
-		if err := o.Writer.Commit(o.Subject(records[:n]), encoder.Bytes()); err != nil {
+		if n == len(records) && o.Trailer != nil {
+			trailer := o.Trailer()
+			if encoder.Add(trailer); o.Echo {
+				echo = append(echo, trailer)
+			}
+		}
+		if err := o.Writer.commit(o.Subject(records[:n]), encoder.Bytes(), echo); err != nil {
 			return err
 		}
 		records = records[n:]

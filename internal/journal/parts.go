@@ -19,15 +19,16 @@ type partWriter struct {
 	doing, subject string
 	epoch          uint64
 	messages       []uint64
+	encoded        []byte
 }
 
 func (w *partWriter) Write(p []byte) (written int, err error) {
 	for written < len(p) {
 		n := min(len(p)-written, w.log.maxBody())
 		frame := msg.Frame{Epoch: w.epoch, Number: uint64(len(w.messages)), Kind: msg.Part, Body: p[written : written+n]}
-		data := frame.Append(make([]byte, 0, n+msg.FrameOverhead))
+		w.encoded = frame.Append(w.encoded[:0])
 		err := w.log.persist(w.ctx, w.doing, func(ctx context.Context) error {
-			ack, err := w.log.js.Publish(ctx, w.subject, data, jetstream.WithRetryAttempts(0))
+			ack, err := w.log.js.Publish(ctx, w.subject, w.encoded, jetstream.WithRetryAttempts(0))
 			if err == nil {
 				w.messages = append(w.messages, ack.Sequence)
 			}

@@ -70,6 +70,7 @@ type Reader struct {
 	moved chan struct{}
 	// writers holds this process's own, by epoch.
 	writers map[uint64]*Writer
+	echoes  echoes
 
 	decoder msg.Decoder
 	records []msg.Record
@@ -222,6 +223,10 @@ func (r *Reader) decode(tail *Tail, data []byte) (commit bool, err error) {
 		return false, nil
 	case msg.Release:
 		tail.Owner = ""
+		return true, nil
+	}
+	if echo := r.echoes.take(frameID{frame.Epoch, frame.Number}); echo != nil {
+		r.records = echo
 		return true, nil
 	}
 	r.records, err = r.decoder.Decode(r.records, body)

@@ -14,7 +14,7 @@ import (
 	"github.com/weir/weir/pkg/msg"
 )
 
-// Writer commits to one slot. Its Commit is not safe for concurrent use.
+// Writer commits to one slot. It commits through one [Outbox].
 type Writer struct {
 	reader *Reader
 	slot   string
@@ -63,13 +63,17 @@ func (w *Writer) Refusal() error {
 	return nil
 }
 
-// Commit makes a body durable, on a subject of the writer's slot. It tries for as long as it takes.
+// commit makes a body durable, on a subject of the writer's slot. It tries for as long as it takes.
 // After an error the commit may or may not be in the log, and the writer has stopped.
-func (w *Writer) Commit(subject string, body []byte) error {
+// echo is nil, or the records of the body.
+func (w *Writer) commit(subject string, body []byte, echo []msg.Record) error {
 	for most := w.maxBody(); len(body) > most; body = body[most:] {
 		if err := w.publish(w.ctx, subject, msg.Part, body[:most]); err != nil {
 			return err
 		}
+	}
+	if echo != nil {
+		w.reader.echoes.expect(frameID{w.epoch, w.last.Number + 1}, echo)
 	}
 	return w.publish(w.ctx, subject, msg.Commit, body)
 }

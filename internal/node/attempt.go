@@ -20,28 +20,23 @@ const abandonAfter = 3 * time.Second
 
 const logFailuresEvery = 10 * time.Second
 
-var (
-	errStopped = errors.New("the job was cancelled, or the node is stopping")
-	errTimeout = errors.New("the task's timeout has passed")
-)
+var errTimeout = errors.New("the task's timeout has passed")
 
 // attempt is one call of a handler, and is that call's context. It holds a copy of all that it
 // needs from the engine, since it runs without the lock.
 type attempt struct {
-	context.Context
-	cancel context.CancelCauseFunc
-	node   *Node
-	task   *engine.Task
+	lazyContext
+	node *Node
+	task *engine.Task
 
 	round  *ledger.Round
 	spec   *job.Task
 	id     job.Attempt
 	inputs []*msg.Outcome
-	// items gives the list that the task fans out over, if it does.
-	items func() ([]job.Value, error)
-	// gathers is set if the attempt only joins the outputs of the task's instances.
-	gathers   bool
-	instances []*msg.Outcome
+	// fan is set if the task fans out. An instance reads only its Items, which no longer changes.
+	// If gathers is set the instances have all ended, and the attempt only joins their outputs.
+	fan     *engine.Fan
+	gathers bool
 
 	// resumed is closed when the attempt gets a worker again, after it has yielded.
 	resumed chan struct{}
@@ -51,17 +46,10 @@ type attempt struct {
 }
 
 func (n effects) Start(t *engine.Task) {
-	a := &attempt{node: n.Node, task: t, round: t.Round(), spec: t.Spec(), id: t.Attempt(), gathers: t.Gathers()}
-	a.Context, a.cancel = context.WithCancelCause(context.Background())
+	a := &attempt{node: n.Node, task: t, round: t.Round(), spec: t.Spec(), id: t.Attempt(), fan: t.Fan(), gathers: t.Gathers()}
 	a.inputs = t.Inputs(a.oneInput[:0])
-	switch fan := t.Fan(); {
-	case a.gathers:
-		a.instances = fan.Outcomes
-	case fan != nil:
-		if fan.Items == nil {
-			fan.Items = n.splitOnce(fan.List)
-		}
-		a.items = fan.Items
+	if a.fan != nil && a.fan.Items == nil {
+		a.fan.Items = n.splitOnce(a.fan.List)
 	}
 	if a.spec.Timeout > 0 && !a.gathers {
 		a.abandonIn(n.log.Clock.Real(a.spec.Timeout) + abandonAfter)
@@ -72,7 +60,7 @@ func (n effects) Start(t *engine.Task) {
 
 func (n effects) Stop(t *engine.Task) {
 	a := n.attempts[t]
-	a.cancel(errStopped)
+	a.cancel(stopped)
 	a.abandonIn(abandonAfter)
 }
 
@@ -111,7 +99,7 @@ func (a *attempt) end(how ending) bool {
 	if a.watchdog != nil {
 		a.watchdog.Stop()
 	}
-	a.cancel(nil)
+	a.cancel(returned)
 	if how.postponed {
 		n.engine.Postpone(a.task, how.after, n.now)
 	} else {
@@ -153,7 +141,7 @@ func (a *attempt) Value(key any) any {
 	if key == (attemptKey{}) {
 		return a
 	}
-	return a.Context.Value(key)
+	return a.lazyContext.Value(key)
 }
 
 // Yield lets a preemptive policy give the calling handler's worker to another task, and returns

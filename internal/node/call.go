@@ -123,8 +123,8 @@ func (a *attempt) request() (*handler.Request, error) {
 		}
 		req.Inputs = append(req.Inputs, input)
 	}
-	if a.items != nil {
-		items, err := a.items()
+	if a.fan != nil {
+		items, err := a.fan.Items()
 		if err != nil {
 			return nil, err
 		}
@@ -151,8 +151,8 @@ func (n *Node) split(list *msg.Outcome) ([]job.Value, error) {
 
 // join makes the list of a fan's outputs.
 func (a *attempt) join() ending {
-	outputs, size := make([]job.Value, len(a.instances)), 0
-	for i, o := range a.instances {
+	outputs, size := make([]job.Value, len(a.fan.Outcomes)), 0
+	for i, o := range a.fan.Outcomes {
 		var err error
 		if outputs[i], err = a.node.log.Values.Load(a, o.Output); err != nil {
 			return a.cannotLoad(err)
@@ -206,6 +206,9 @@ func (a *attempt) store(result engine.Result) ending {
 	output := result.Output
 	switch n := len(output.Bytes); {
 	case n <= journal.InlineBytes:
+		if cap(output.Bytes) > 2*n { // the job keeps it, and only its length counts towards the limits
+			result.Output.Bytes = slices.Clone(output.Bytes)
+		}
 		return ending{Result: result}
 	case n > job.MaxValueBytes:
 		return final("the output is %d bytes, and the limit is %d", n, job.MaxValueBytes)

@@ -59,6 +59,7 @@ func (n *Node) serve(ctx context.Context, s *engine.Server, slot string, w *jour
 	t := &tenure{server: s, slot: slot, epoch: w.Epoch()}
 	t.outbox = &journal.Outbox{
 		Writer:    w,
+		Echo:      true,
 		Subject:   func([]msg.Record) string { return slot },
 		Trailer:   func() msg.Record { return n.status(t) },
 		Committed: func() { n.relieve(t) },

@@ -8,7 +8,7 @@ import "slices"
 type Sorted[T any] struct {
 	root node[T]
 	len  int
-	// spare keeps a few emptied nodes, so that a queue of steady length hardly allocates.
+	// spare keeps some emptied nodes, so that a queue that swells and drains in waves hardly allocates.
 	spare []*node[T]
 }
 
@@ -22,7 +22,7 @@ type node[T any] struct {
 
 const (
 	fanOut   = 32
-	maxSpare = 4
+	maxSpare = 256
 )
 
 // Len is the number of items.

@@ -173,7 +173,7 @@ func (s Spec) New(setting Setting) Policy {
 	s = s.Resolve(setting.Flows)
 	inner := definitions[s.Name].New(s, setting)
 	p := inner
-	if s.Guard > 0 {
+	if s.Guard > 0 && s.Name != "lis" { // which is the order of a guard anyway
 		p = &guard{inner: p, limit: s.Guard}
 	}
 	p = &withBackground{foreground: p, background: lis()}

@@ -142,7 +142,10 @@ func (cfg Config) options() (*server.Options, error) {
 		ServerName: "weir", Host: host, Port: cmp.Or(int(port), server.RANDOM_PORT),
 		Authorization: cfg.Token, AuthTimeout: 10, NoSigs: true,
 		JetStream: true, StoreDir: cfg.Dir, JetStreamMaxStore: reservable, JetStreamMaxMemory: reservable, DisableJetStreamBanner: true,
-		SyncAlways: cfg.SyncAlways, SyncInterval: time.Second,
+		SyncAlways: cfg.SyncAlways,
+	}
+	if !cfg.SyncAlways {
+		opts.SyncInterval = time.Second
 	}
 	if cfg.Adjust != nil {
 		cfg.Adjust(opts)

@@ -60,7 +60,7 @@ func TestUnusableStoreFailsAtOnce(t *testing.T) {
 func TestStorage(t *testing.T) {
 	for _, always := range []bool{false, true} {
 		s := start(t, broker.Config{Dir: t.TempDir(), SyncAlways: always})
-		if cfg := s.NATS().JetStreamConfig(); cfg.SyncAlways != always || cfg.SyncInterval != time.Second {
+		if cfg := s.NATS().JetStreamConfig(); cfg.SyncAlways != always || !always && cfg.SyncInterval != time.Second {
 			t.Errorf("with SyncAlways %v the server has %+v", always, cfg)
 		}
 		js, _ := jetstream.New(connect(t, broker.Dial{URL: s.URL()}))

@@ -22,7 +22,7 @@ const (
 // archive stores the histories of jobs as they end.
 func (t *term) archive(ctx context.Context) {
 	shelves := [...]shelf{{term: t}, {term: t, failed: true}}
-	for journal.Sleep(ctx, archiveEvery) {
+	for range t.replica.Pace(ctx, archiveEvery, trimArchiveEvery) {
 		for i := range shelves {
 			if err := shelves[i].tend(ctx); err != nil && ctx.Err() == nil {
 				t.log.Log.Warn().Err(err).Msg("ended jobs could not be archived; trying again")

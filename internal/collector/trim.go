@@ -48,7 +48,7 @@ type checkpoint struct {
 
 func (t *trimmer) run(ctx context.Context) {
 	t.last.at, t.measured = time.Now(), -1
-	for journal.Sleep(ctx, trimEvery) {
+	for range t.replica.Pace(ctx, trimEvery, trimDelay) {
 		if err := t.tend(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, journal.ErrOvertaken) {
 			t.log.Log.Warn().Err(err).Msg("the log could not be trimmed; trying again")
 			journal.Sleep(ctx, trimDelay)

@@ -58,7 +58,7 @@ func (t *term) noRoom(stored bool) *bound.Refusal {
 }
 
 func (t *term) watchRoom(ctx context.Context) {
-	for journal.Sleep(ctx, measureEvery) {
+	for range t.replica.Pace(ctx, measureEvery, 2*measureEvery) {
 		t.replica.Lock()
 		quiet := t.replica.Bytes() == t.room.read && !t.room.wasFull && !t.room.values.Over(admitBelow)
 		t.writeRefusals()

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/zeebo/xxh3"
 
@@ -127,6 +128,25 @@ func (r *Reader) Sync(ctx context.Context) error {
 		return err
 	}
 	return r.await(ctx, last)
+}
+
+// Pace times a chore that has little to do unless the log moves, so that an idle process seldom wakes.
+// After each turn it waits, for at most idle, until a message has come since that turn began.
+// Then it pauses, and yields again. It ends when ctx is done.
+func (r *Reader) Pace(ctx context.Context, pause, idle time.Duration) func(yield func() bool) {
+	return func(yield func() bool) {
+		for Sleep(ctx, pause) {
+			r.Lock()
+			seen := r.position.Seq
+			r.Unlock()
+			if !yield() {
+				return
+			}
+			limited, cancel := context.WithTimeout(ctx, idle)
+			_ = r.await(limited, seen+1) // either way, the chore is due
+			cancel()
+		}
+	}
 }
 
 func (r *Reader) await(ctx context.Context, seq uint64) error {

@@ -16,8 +16,9 @@ const (
 	// maxUncommitted is the number of outcomes past which a server starts nothing more. It bounds
 	// memory, and the work that is done twice if the node dies while the broker is away.
 	maxUncommitted = 20_000
-	// tendEvery is how often a server that commits nothing reports its queue.
-	tendEvery = 250 * time.Millisecond
+	// tendEvery is how often a server that commits nothing reports its queue, and idleTendEvery
+	// the same while nothing at all is committed.
+	tendEvery, idleTendEvery = 250 * time.Millisecond, 2 * time.Second
 )
 
 // tenure is one period in which the node owns a server.
@@ -164,7 +165,7 @@ func (n *Node) status(t *tenure) *msg.Status {
 
 // tend reports the queues that have changed with no commit to carry the news.
 func (n *Node) tend(ctx context.Context) error {
-	for journal.Sleep(ctx, tendEvery) {
+	for range n.replica.Pace(ctx, tendEvery, idleTendEvery) {
 		n.do(func() {
 			for _, t := range n.bySlot {
 				if (t.server.Queued() != t.reported.Queue || t.server.Busy() != t.reported.Running) && t.outbox.Len() == 0 {

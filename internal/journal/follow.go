@@ -20,7 +20,8 @@ const (
 	// heartbeat is how often an idle consumer shows that it lives. Two missed ones replace it.
 	heartbeat = 500 * time.Millisecond
 	// watchEvery is how often a reader that gets nothing makes sure that there is nothing to get.
-	watchEvery = time.Second
+	// A lone broker cannot be cut off from others, so once idle it is asked less often.
+	watchEvery, watchIdleEvery = time.Second, 4 * time.Second
 	// askAgainAfter spaces the requests for a consumer, and unusedFor is when the broker removes one.
 	askAgainAfter, unusedFor = 500 * time.Millisecond, 10 * time.Second
 )
@@ -158,12 +159,12 @@ func (r *Reader) watch(ctx context.Context) error {
 		position, end     uint64
 		answered, missing = time.Now(), time.Time{}
 	)
-	for Sleep(ctx, watchEvery) {
+	for pause := watchEvery; Sleep(ctx, pause); {
 		before := position
 		r.Lock()
 		position = r.position.Seq
 		r.Unlock()
-		if position != before {
+		if pause = watchEvery; position != before {
 			answered, end = time.Now(), 0
 			continue
 		}
@@ -181,6 +182,9 @@ func (r *Reader) watch(ctx context.Context) error {
 		}
 		if err := r.log.doubt(&missing, short); errors.Is(err, ErrLost) {
 			return err
+		}
+		if end == position && !r.log.clustered {
+			pause = watchIdleEvery
 		}
 	}
 	return context.Cause(ctx)

@@ -66,3 +66,17 @@ func TestADefaultLiveRunIsShort(t *testing.T) {
 		}
 	}
 }
+
+func TestASimulationThatWritesNoFileReusesItsJobsAndShowsProgress(t *testing.T) {
+	const jobs = 20_000
+	e := prepare(t, "{arrivals: {type: poisson, mean: 10ms}, tasks: {t: {server: s, time: 5ms}}}", Spec{Extent: workload.Extent{Jobs: jobs}})
+	var ended int64
+	allocations := testing.AllocsPerRun(1, func() {
+		if _, err := Simulate(t.Context(), e, Run{Progress: func(done, _ int64) { ended = done }}); err != nil {
+			t.Fatal(err)
+		}
+	})
+	if ended != jobs || allocations > 2*jobs { // one is for the id
+		t.Errorf("progress came to %d of %d jobs, with %.0f allocations", ended, jobs, allocations)
+	}
+}

@@ -32,7 +32,11 @@ func Simulate(ctx context.Context, e *Experiment, run Run) (*report.Report, erro
 	p := *e.Pipeline
 	p.Overhead = pipeline.Overhead{Hop: times(p.Overhead.Hop, e.Speed()), Dispatch: times(p.Overhead.Dispatch, e.Speed())}
 	w := newWatcher(run, e.Jobs(), 0, p.Overhead.Dispatch)
-	result, err := sim.Run(ctx, sim.Config{Pipeline: &p, Flows: e.Flows, Workload: e.Workload, Seed: run.Seed, Observe: w.observe})
+	cfg := sim.Config{Pipeline: &p, Flows: e.Flows, Workload: e.Workload, Seed: run.Seed, Ended: w.countJob}
+	if len(w.writers) > 0 {
+		cfg.Observe, cfg.Ended = w.observe, nil
+	}
+	result, err := sim.Run(ctx, cfg)
 	if result == nil {
 		return nil, errors.Join(err, w.close(nil))
 	}
@@ -71,8 +75,13 @@ func (w *watcher) observe(e ledger.Event) {
 	for _, writer := range w.writers {
 		writer.Observe(e)
 	}
-	if e.Kind == ledger.Ended && w.progress != nil {
-		w.ended++
+	if e.Kind == ledger.Ended {
+		w.countJob()
+	}
+}
+
+func (w *watcher) countJob() {
+	if w.ended++; w.progress != nil {
 		w.progress(w.ended, w.jobs)
 	}
 }

@@ -26,8 +26,10 @@ type Config struct {
 	Flows    []*job.Flow
 	Workload workload.Workload
 	Seed     uint64
-	// Observe, if set, sees every event.
+	// Observe, if set, sees every event. It may keep them, so no job's memory is reused, which is slower.
 	Observe func(ledger.Event)
+	// Ended, if set, is called as each job ends.
+	Ended func()
 }
 
 // Result is how a simulation ended.
@@ -42,6 +44,7 @@ type Result struct {
 func Run(ctx context.Context, cfg Config) (*Result, error) {
 	s := &simulation{
 		observe:  cfg.Observe,
+		ended:    cfg.Ended,
 		watcher:  shares.NewWatcher(cfg.Pipeline),
 		recorder: report.NewRecorder(report.Config{Mode: "sim", Pipeline: cfg.Pipeline, Flows: cfg.Flows}),
 	}
@@ -72,6 +75,7 @@ type simulation struct {
 	ledger   ledger.Ledger
 	recorder *report.Recorder
 	observe  func(ledger.Event)
+	ended    func()
 	// watcher is nil unless shares are tuned.
 	watcher *shares.Watcher
 	// log holds the records of this instant that have not been applied.
@@ -146,7 +150,9 @@ func (s *simulation) handle(e ledger.Event) {
 		s.network.send(e.Job.Graph, e.Outcome(), s.now)
 	case ledger.Ended:
 		s.engine.End(e.Job.Seq)
-		s.jobEnded = true
+		if s.jobEnded = true; s.ended != nil {
+			s.ended()
+		}
 	}
 	s.pump.Gate.Observe(e, s.now)
 	s.recorder.Observe(e)

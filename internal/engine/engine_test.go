@@ -99,3 +99,20 @@ func TestEndingAJobEmptiesItsQueueItsTimersAndItsWorker(t *testing.T) {
 		t.Errorf("%d running and %d queued after the job's end", s.Busy(), s.Queued())
 	}
 }
+
+func TestAServerThatIsHostedAgainTakesUpEachJobWhereItNowIs(t *testing.T) {
+	const file = `{flows: {f: {repeat: {while: {a: more}, max: 5}, tasks: {a: {server: here, time: 1ms, outcomes: {more: 1}}}}}}`
+	h := newHost(t, file, "here")
+	h.want(t, "a")
+	h.Deliver(h.committed[0], h.now)
+	s := h.Server("here")
+	h.Drop(s)
+
+	// Meanwhile another node has taken the job to its third round.
+	later := &ledger.Round{Job: &msg.Job{Job: jobtest.Parse(t, file).Job("f", "j", 0, ""), Seq: 1}, Order: 1, Number: 2}
+	h.Host(s, h.now)
+	h.Adopt(s, later, nil, h.now)
+	if h.want(t, "a", "a"); h.committed[1].Round != 2 {
+		t.Errorf("the task ran for round %d, want 2", h.committed[1].Round)
+	}
+}

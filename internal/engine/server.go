@@ -103,8 +103,14 @@ func (e *Engine) makePolicy(s *Server) {
 }
 
 // Drop stops running a server, and forgets all about it that was not committed.
+// Jobs with no part left here are forgotten too, since the driver may now stop telling of them.
 func (e *Engine) Drop(s *Server) {
+	var touched []*round
 	for _, r := range e.rounds.All {
+		if !slices.Contains(r.plan.servers, s) {
+			continue
+		}
+		touched = append(touched, r)
 		onServer := func(task int) bool { return r.plan.steps[task].server == s }
 		r.joins.Forget(r.Job.Graph, onServer)
 		for i := range r.tasks {
@@ -118,6 +124,11 @@ func (e *Engine) Drop(s *Server) {
 	}
 	e.serverTimers.Remove(&s.timer)
 	s.queue, s.fluid, s.meter = nil, nil, nil
+	for _, r := range touched {
+		if !r.plan.hosted() {
+			e.End(r.Job.Seq)
+		}
+	}
 }
 
 func (e *Engine) enqueue(t *Task) {

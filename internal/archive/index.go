@@ -203,9 +203,6 @@ func (x *Index) Unarchived(failed bool, from uint64) (first uint64, jobs []*ledg
 	return first, slices.Clone(s.held[first-s.firstHeld():])
 }
 
-// Batches lists what is kept of one archive, oldest first.
-func (x *Index) Batches(failed bool) []*msg.Archived { return slices.Clone(x.shelf(failed).batches) }
-
 // OldestMessage is the first message of an archive that is still needed, or 0 if that is not known.
 func (x *Index) OldestMessage(failed bool) uint64 {
 	if s := x.shelf(failed); len(s.batches) > 0 && len(s.batches[0].Messages) > 0 {

@@ -12,8 +12,6 @@ import (
 const (
 	sweepCheckEvery = 2 * time.Second
 	sweepEvery      = 10 * time.Minute
-	// unclaimedFor protects a value that has been stored and whose record is still on its way.
-	unclaimedFor = time.Hour
 	// Past crowded, the values of completed jobs make way, oldest first, until only roomy is used.
 	crowded, roomy = 0.4, 0.25
 )
@@ -83,7 +81,7 @@ func (s *sweeper) sweepOnce(ctx context.Context, usage journal.Usage) error {
 	}
 	// After trouble, records that it held up get a while to arrive.
 	settled := time.Since(s.troubled) > time.Minute
-	abandoned := time.Unix(0, int64(s.log.Clock.Wall())).Add(-unclaimedFor)
+	abandoned := time.Unix(0, int64(s.log.Clock.Wall())).Add(-journal.UnclaimedFor)
 	uses, makeWay := s.uses(), usage.Over(crowded)
 	for _, v := range stored {
 		switch use := uses[v.Name]; {

@@ -165,18 +165,27 @@ func (s *Submission) read(header nats.Header, body []byte) (err error) {
 func (s *source) take(ctx context.Context, batch []Submission) error {
 	jobs := make([]*msg.Job, len(batch))
 	for i := range batch {
+		bare := batch[i]
+		bare.Data = job.Value{}
 		var err error
-		if batch[i].Data, err = s.log.Values.Store(ctx, batch[i].Data); err != nil {
-			return err
-		}
-		if jobs[i], err = s.newJob(&batch[i]); err != nil {
+		if jobs[i], err = s.newJob(&bare); err != nil {
 			return err
 		}
 	}
-	for {
+	for storeAt := job.Time(0); ; {
+		// Large payloads are stored again in a long pause, before the collector takes them for abandoned.
+		if now := s.log.Clock.Wall(); now >= storeAt {
+			storeAt = now.Add(journal.UnclaimedFor / 2)
+			for i, j := range jobs {
+				var err error
+				if j.Data, err = s.log.Values.Store(ctx, batch[i].Data); err != nil {
+					return err
+				}
+			}
+		}
 		n, err := s.offerInOrder(jobs)
 		refusal, paused := errors.AsType[*bound.Refusal](err)
-		if jobs = jobs[n:]; !paused {
+		if jobs, batch = jobs[n:], batch[n:]; !paused {
 			return err
 		}
 		if !journal.Sleep(ctx, min(max(refusal.RetryAfter, shortestPause), longestPause)) {

@@ -20,6 +20,9 @@ import (
 // the whole log, so larger ones are stored aside, first, and passed by name.
 const InlineBytes = 16 << 10
 
+// UnclaimedFor is how long a stored value is kept for a record that is still on its way.
+const UnclaimedFor = time.Hour
+
 const (
 	chunkBytes = 128 << 10
 	// transferTimeout limits one upload or download, which a lost message would otherwise hang.

@@ -15,6 +15,7 @@ import (
 	"github.com/weir/weir/internal/broker/brokertest"
 	"github.com/weir/weir/internal/handler"
 	"github.com/weir/weir/internal/jobtest"
+	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/internal/live"
 )
@@ -189,4 +190,41 @@ func TestPipelinesChainThroughAPlainSubject(t *testing.T) {
 	}
 	until(t, p, func() bool { return len(ended) == 20 })
 	wantCount(t, ended, 20)
+}
+
+func TestALargePayloadOutlastsALongPauseOfItsSource(t *testing.T) {
+	t.Parallel()
+	var ended jobtest.Ended
+	release, large := make(chan struct{}), strconv.Quote(strings.Repeat("x", 2*journal.InlineBytes))
+	c := jobtest.Parse(t, `{limits: {pending_jobs: 2}, flows: {f: {source: {stream: IN, subject: "in.>"}, tasks: {a: {server: s, handler: size}}}}}`)
+	cfg := configure(t, c, nil, funcs{"size": func(_ context.Context, r *handler.Request) (handler.Result, error) {
+		<-release
+		return output("%d", len(r.Data.Bytes))
+	}})
+	cfg.Conn, cfg.Observe = brokertest.NewBroker(t).Connect(), ended.Observe
+	in := newInput(t, cfg.Conn, jetstream.LimitsPolicy)
+	in.count(0, 2)
+	in.send("in.large", large)
+	p := start(t, cfg)
+	log := p.Replica.Log
+	copies := func(n int) (stored []journal.StoredValue) { // the store signals nothing
+		for giveUp := time.Now().Add(time.Minute); len(stored) < n; time.Sleep(10 * time.Millisecond) {
+			if stored, _ = log.Values.List(t.Context()); time.Now().After(giveUp) {
+				t.Fatalf("the payload was stored %d times, want %d", len(stored), n)
+			}
+		}
+		return stored
+	}
+
+	first := copies(1)[0]
+	log.Clock.Correct(time.Now(), log.Clock.Wall().Add(journal.UnclaimedFor*3/4), time.Now())
+	copies(2)
+	if err := log.DeleteValue(t.Context(), first.Name); err != nil { // as the collector soon would
+		t.Fatal(err)
+	}
+	close(release)
+	until(t, p, func() bool { return len(ended) == 3 })
+	if stop(t, p); string(ended[2].Output().Bytes) != strconv.Itoa(len(large)) {
+		t.Errorf("the job is %v, with the output %q: %s", ended[2].State, ended[2].Output().Bytes, ended[2].Reason())
+	}
 }

@@ -40,9 +40,9 @@ func wantError(t *testing.T, err, kind error, text string) {
 	}
 }
 
-func startWith(t *testing.T, text string, cfg weir.Config) *weir.Service {
+func startTwoSteps(t *testing.T, cfg weir.Config) *weir.Service {
 	t.Helper()
-	s := must(weir.Start(t.Context(), must(weir.Parse(text)), cfg))
+	s := must(weir.Start(t.Context(), must(weir.Parse(twoSteps)), cfg))
 	t.Cleanup(func() {
 		if err := s.Close(); err != nil {
 			t.Error(err)
@@ -226,13 +226,13 @@ func TestADurableServiceRetriesOnlyWhatFailedAfterARestart(t *testing.T) {
 			return 10 * n, nil
 		}),
 	}}
-	s := startWith(t, twoSteps, cfg)
+	s := startTwoSteps(t, cfg)
 	_, err := s.Run(t.Context(), weir.Job{Flow: "f", ID: "j"})
 	wantError(t, errors.Join(err, s.Close()), weir.ErrFailed, "not yet")
 	_, err = s.Get(t.Context(), "j")
 	wantError(t, err, weir.ErrClosed, "")
 
-	s = startWith(t, twoSteps, cfg)
+	s = startTwoSteps(t, cfg)
 	if err := s.Retry(t.Context(), "j"); err != nil {
 		t.Fatal(err)
 	}
@@ -246,7 +246,7 @@ func TestRolesInSeveralServicesShareABroker(t *testing.T) {
 	t.Parallel()
 	url := testenv.NewBroker(t).URL()
 	started := make(chan nothing, 1)
-	startWith(t, twoSteps, weir.Config{URL: url, Roles: weir.Roles{Servers: []string{"a", "b"}}, Handlers: weir.Handlers{
+	startTwoSteps(t, weir.Config{URL: url, Roles: weir.Roles{Servers: []string{"a", "b"}}, Handlers: weir.Handlers{
 		"first": weir.Func(echo[string]),
 		"second": weir.Func(func(ctx context.Context, in string) (string, error) {
 			if in == "hang" {
@@ -256,7 +256,7 @@ func TestRolesInSeveralServicesShareABroker(t *testing.T) {
 			return in + "!", weir.Yield(ctx)
 		}),
 	}})
-	front := startWith(t, twoSteps, weir.Config{URL: url, Roles: weir.Roles{Injector: true, Collector: true}})
+	front := startTwoSteps(t, weir.Config{URL: url, Roles: weir.Roles{Injector: true, Collector: true}})
 	c := must(weir.Connect(t.Context(), url, ""))
 	defer c.Close()
 	id := must(c.Submit(t.Context(), weir.Job{Flow: "f", Data: "hang"})).ID

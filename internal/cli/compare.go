@@ -98,7 +98,8 @@ func (a *app) compare(cmd *cobra.Command, args []string, f *compareFlags) (err e
 	if err = errors.Join(err, a.print(c, comparisonText(c))); err != nil {
 		return err
 	}
-	return checkRequire(f.require, c.Policies[c.Recommended])
+	best := c.Policies[c.Recommended]
+	return errors.Join(checkRequire(f.require, best), checkNoneFailed(best))
 }
 
 func comparisonText(c *experiment.Comparison) string {

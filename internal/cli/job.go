@@ -67,7 +67,7 @@ func (a *app) jobListCommand() *cobra.Command {
 		Use:   "list",
 		Short: "List the jobs that have not ended and then the others, each newest first",
 		Example: `  weir job list --flow checkout --limit 10
-  weir job list --state failed --limit 10000 --ids | xargs weir job retry`,
+  weir job list --state failed --limit 10000 --ids | tr '\n' '\0' | xargs -0 weir job retry --`,
 		Args: takesNothing,
 	}
 	addFilter(cmd, &f, append([]string{string(api.Pending)}, endedStates...)...)

@@ -12,6 +12,7 @@ import (
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/pipeline"
 	"github.com/weir/weir/pkg/policy"
+	"github.com/weir/weir/pkg/qos"
 )
 
 // Changes are the "what if" of an experiment, as users write them.
@@ -44,10 +45,25 @@ func (c Changes) apply(p *pipeline.Pipeline, retarget map[string]bool) error {
 	return errors.Join(
 		assign("--policy", c.Policies, servers, parsePolicy, func(i int, v string) { p.Servers[i].Policy = v }),
 		assign("--workers", c.Workers, servers, parseWorkers, func(i, v int) { p.Servers[i].Workers = v }),
-		assign("--target", c.Targets, flows, ParseDuration, func(i int, v time.Duration) { p.Flows[i].Target, retarget[p.Flows[i].Name] = v, true }),
+		assign("--target", c.Targets, flows, ParseDuration, func(i int, v time.Duration) {
+			setTarget(&p.Flows[i], v)
+			retarget[p.Flows[i].Name] = true
+		}),
 		assign("--allowed-misses", c.AllowedMisses, flows, parseShare, func(i int, v float64) { p.Flows[i].AllowedMisses = v }),
 		assign("--overhead", c.Overhead, names{"overhead", []string{"hop", "dispatch"}}, ParseDuration, func(i int, v time.Duration) { *overhead[i] = v }),
 	)
+}
+
+// setTarget takes along a sigmoid whose midpoint is the target, and its width if that is the default.
+func setTarget(f *pipeline.Flow, target time.Duration) {
+	if c, ok := f.Cost.(qos.Sigmoid); ok && c.Midpoint == f.Target && target > 0 {
+		if c.Width == max(c.Midpoint/10, 1) {
+			c.Width = max(target/10, 1)
+		}
+		c.Midpoint = target
+		f.Cost = c
+	}
+	f.Target = target
 }
 
 // names is what the left side of NAME=VALUE may be.

@@ -124,6 +124,7 @@ func Prepare(ctx context.Context, spec Spec) (*Experiment, error) {
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
+	changed.Warnings = append(changed.Warnings, changed.overriddenTargets()...)
 	return changed, nil
 }
 

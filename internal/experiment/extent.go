@@ -42,6 +42,9 @@ func (e *Experiment) jobsWith(tasks int) int {
 				perJob += t.Each.Count.Max
 			}
 		}
+		if f.Repeat != nil {
+			perJob *= f.Repeat.Max
+		}
 		if f.Arrivals != nil {
 			jobs = min(jobs, tasks/max(perJob, 1))
 		}

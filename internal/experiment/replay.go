@@ -15,7 +15,24 @@ import (
 )
 
 // traceTraits says what some job of a trace has.
-type traceTraits struct{ draws, targets, priorities bool }
+type traceTraits struct {
+	draws, targets, priorities bool
+	// flowTarget holds the pipeline's flows of which some job has that flow's target, or none of its own.
+	// It is false for those whose jobs all have another.
+	flowTarget map[string]bool
+}
+
+// overriddenTargets warns of each flow whose target in the file applies to none of its jobs, as after
+// an edit of the file that a trace was recorded with.
+func (e *Experiment) overriddenTargets() (warnings []string) {
+	for _, f := range e.Pipeline.Flows {
+		if used, inTrace := e.traits.flowTarget[f.Name]; inTrace && !used && !e.retarget[f.Name] {
+			warnings = append(warnings, fmt.Sprintf("every job of flow %q has a target of its own in the trace, so the file's %v applies to none; --target replaces them",
+				f.Name, f.Target))
+		}
+	}
+	return warnings
+}
 
 // openTrace reads the trace, and gives the pipeline the servers and flows that it adds.
 func (e *Experiment) openTrace(ctx context.Context) error {
@@ -57,6 +74,7 @@ func newFit(p *pipeline.Pipeline, fromFile bool) (*fit, error) {
 	f := &fit{
 		fromFile: fromFile, gate: bound.NewGate(p),
 		flows: map[string]*job.Flow{}, servers: map[string]bool{}, links: map[job.Link]bool{},
+		traits: traceTraits{flowTarget: map[string]bool{}},
 	}
 	flows, err := p.Define()
 	for _, flow := range flows {
@@ -75,12 +93,10 @@ func newFit(p *pipeline.Pipeline, fromFile bool) (*fit, error) {
 }
 
 func (f *fit) check(j *trace.Job) error {
-	f.traits.targets = f.traits.targets || j.Target > 0
-	f.traits.priorities = f.traits.priorities || j.Priority != nil
+	defer f.noteTraits(j) // checkFlow may give the job its flow
 	if j.Graph == nil {
 		return f.checkFlow(j)
 	}
-	f.traits.draws = f.traits.draws || draws(j.Graph)
 	if err := f.checkServers(j.Graph); err != nil {
 		return err
 	}
@@ -88,6 +104,15 @@ func (f *fit) check(j *trace.Job) error {
 		return refusal
 	}
 	return nil
+}
+
+func (f *fit) noteTraits(j *trace.Job) {
+	f.traits.targets = f.traits.targets || j.Target > 0
+	f.traits.priorities = f.traits.priorities || j.Priority != nil
+	f.traits.draws = f.traits.draws || draws(j.Graph)
+	if flow := f.flows[j.Flow]; flow != nil && flow.Target > 0 && !f.traits.flowTarget[flow.Name] {
+		f.traits.flowTarget[flow.Name] = j.Target == 0 || j.Target == flow.Target
+	}
 }
 
 // checkFlow checks a job that has no tasks of its own. It may leave out the pipeline's only flow.

@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/internal/trace"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/msg"
 )
@@ -153,14 +154,10 @@ func integer[N ~int32 | ~int64](n N) string { return strconv.FormatInt(int64(n),
 // text keeps users' text from acting in a spreadsheet or a terminal. Control characters become
 // spaces, and what could be read as a formula gets an apostrophe in front.
 func text(s string) string {
-	s = strings.Map(func(r rune) rune {
+	return trace.SafeCell(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return ' '
 		}
 		return r
-	}, s)
-	if start := strings.TrimSpace(s); start != "" && strings.IndexByte("=+-@", start[0]) >= 0 {
-		return "'" + s
-	}
-	return s
+	}, s))
 }

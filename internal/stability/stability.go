@@ -123,17 +123,8 @@ type Subject struct {
 	Burst time.Duration
 }
 
-// Check says which guarantee holds for a valid pipeline. It simulates nothing, and takes time in
-// proportion to the size of the pipeline.
-func Check(p *pipeline.Pipeline) (*Result, error) {
-	flows, err := p.Define()
-	if err != nil {
-		return nil, err
-	}
-	return Examine(context.Background(), Subject{Pipeline: p, Flows: flows})
-}
-
-// Examine is [Check] for a trace, or for another bound than the pipeline's.
+// Examine says which guarantee holds for a valid pipeline, or a trace. It simulates nothing, and takes
+// time in proportion to their size.
 func Examine(ctx context.Context, subject Subject) (*Result, error) {
 	s, err := newSystem(subject)
 	if err != nil {

@@ -1,6 +1,9 @@
 package trace
 
-import "strings"
+import (
+	"strings"
+	"unicode"
+)
 
 // formulaStarts are the characters with which a spreadsheet's cell may start a formula.
 const formulaStarts = "=+-@＝＋－＠"
@@ -25,7 +28,7 @@ func plainCell(text string) string {
 // looksLikeFormula looks past apostrophes, so that SafeCell can be undone.
 func looksLikeFormula(text string) bool {
 	for _, r := range text {
-		if r != ' ' && r != '\'' {
+		if r != '\'' && (r < ' ' || !unicode.IsSpace(r)) {
 			return r < ' ' || strings.ContainsRune(formulaStarts, r)
 		}
 	}

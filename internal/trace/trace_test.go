@@ -278,7 +278,7 @@ func TestWriterTellsARecordedTimeFromTheExpectedOne(t *testing.T) {
 func TestSafeCell(t *testing.T) {
 	for text, want := range map[string]string{
 		"": "", "a=b": "a=b", "'tis": "'tis", "=1+1": "'=1+1", "+x": "'+x", "-x": "'-x", "@x": "'@x",
-		"  =x": "'  =x", "\t=x": "'\t=x", "＝x": "'＝x", "'=x": "''=x",
+		"  =x": "'  =x", "\t=x": "'\t=x", "＝x": "'＝x", "\u00a0=x": "'\u00a0=x", "'=x": "''=x",
 	} {
 		wantEqual(t, "safe", SafeCell(text), want)
 		wantEqual(t, "undone", plainCell(want), text)

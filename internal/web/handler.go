@@ -32,18 +32,14 @@ func NewHandler(p *live.Process, token string) (_ *Handler, err error) {
 	if h.client, err = client.New(p.Config.Conn, string(p.Replica.Log.Subjects), patience); err != nil {
 		return nil, err
 	}
-	h.Mount("GET /metrics", p.Metrics())
+	h.mounted.Handle("GET /metrics", p.Metrics())
 	h.v1.Handle("/", route(noSuchRoute))
 	if p.Collector != nil {
 		newJobRoutes(h.client).addTo(h.v1)
-		h.Mount("/", dashboard.NewHandler(h.client, p.Config))
+		h.mounted.Handle("/", dashboard.NewHandler(h.client, p.Config))
 	}
 	return h, nil
 }
-
-// Mount adds a handler, outside /v1/, for a pattern as [http.ServeMux] takes it. It is guarded like
-// the rest. Its requests' contexts end when the server closes, and it sets its own write deadlines.
-func (h *Handler) Mount(pattern string, handler http.Handler) { h.mounted.Handle(pattern, handler) }
 
 // Close ends the requests that wait for the pipeline.
 func (h *Handler) Close() { h.client.Close() }

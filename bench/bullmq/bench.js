@@ -103,19 +103,36 @@ async function bursty() {
   return request.arrivals.map(({ at_ms }, job) => ends[job] - began - at_ms);
 }
 
-// A handler blocks its thread, so a concurrency of 2 only fetches the next task while one runs.
+// A server's one worker is a thread of its own, which leaves BullMQ's event loop free. A concurrency
+// of 2 thus fetches the next task while one runs, and hides the cost of dispatch.
 async function serve() {
-  const never = new Int32Array(new SharedArrayBuffer(4));
+  const machine = new Thread(new URL(import.meta.url), { workerData: { request } });
+  /** @type {((at: number) => void)[]} */
+  const waiting = [];
+  await once(machine, "message");
+  machine.on("message", (at) => waiting.shift()?.(at));
   await new Worker(workerData.server, async ({ data: { job, step } }) => {
-    Atomics.wait(never, 0, 0, request.steps[step].ms);
-    if (step === request.steps.length - 1) parentPort?.postMessage([job, now()]);
+    machine.postMessage(request.steps[step].ms);
+    const at = await new Promise((resolve) => waiting.push(resolve));
+    if (step === request.steps.length - 1) parentPort?.postMessage([job, at]);
   }, { connection, concurrency: request.order === "default" ? 1 : 2 }).waitUntilReady();
+  parentPort?.postMessage("ready");
+}
+
+function work() {
+  const never = new Int32Array(new SharedArrayBuffer(4));
+  parentPort?.on("message", (ms) => {
+    Atomics.wait(never, 0, 0, ms);
+    parentPort?.postMessage(now());
+  });
   parentPort?.postMessage("ready");
 }
 
 if (isMainThread) {
   const times = await { throughput, latency, bursty }[request.mode]();
   process.stdout.write(JSON.stringify(times), () => process.exit());
-} else {
+} else if (workerData.server) {
   await serve();
+} else {
+  work();
 }

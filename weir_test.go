@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/weir/weir"
@@ -307,4 +308,22 @@ func TestAPolicyGoesByMeasuredTimesAndTheReportWarnsOfFalseOnes(t *testing.T) {
 	if !strings.Contains(warnings, `of flow "slow" takes`) || !strings.Contains(warnings, "but declares 1h") || strings.Contains(warnings, `"hold" takes`) {
 		t.Errorf("the warnings are:\n%s", warnings)
 	}
+}
+
+func TestAPipelineFromAFileSystemIsServedUntilItsContextEnds(t *testing.T) {
+	t.Parallel()
+	files := fstest.MapFS{"conf/shop.yaml": {Data: []byte(`flows: {f: {tasks: {t: {server: s, time: 0s}}}}`)}}
+	_, err := weir.LoadFS(files, "missing.yaml")
+	wantError(t, err, weir.ErrInvalid, "missing.yaml")
+	s := must(weir.Start(t.Context(), must(weir.LoadFS(files, "conf/shop.yaml")), weir.Config{}))
+	if status := must(s.Status(t.Context())); status.Pipeline != "shop" || len(status.Roles) != 3 {
+		t.Errorf("the status is %+v, want the three roles of shop", status)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := s.Serve(ctx); err != nil {
+		t.Fatal(err)
+	}
+	_, err = s.Submit(t.Context(), weir.Job{Flow: "f"})
+	wantError(t, err, weir.ErrClosed, "")
 }

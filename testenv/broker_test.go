@@ -43,6 +43,9 @@ func TestRestartKeepsPortAndData(t *testing.T) {
 
 func TestClusterOutlivesItsLeader(t *testing.T) {
 	c := testenv.NewCluster(t, 3)
+	if want := c.Broker(0).URL() + "," + c.Broker(1).URL() + "," + c.Broker(2).URL(); c.URL() != want {
+		t.Errorf("the cluster is at %s, want %s", c.URL(), want)
+	}
 	storeOneMessage(t, c.Connect(), 3)
 	first := c.Leader("S")
 	first.Stop()

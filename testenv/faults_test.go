@@ -20,7 +20,7 @@ func TestAPipelineKeepsItsPromiseThroughFaultsAndACrash(t *testing.T) {
 	}
 	broker, audit := testenv.NewAuditedBroker(t, p)
 	start := func(url string) *weir.Service {
-		nc, err := nats.Connect(url)
+		nc, err := nats.Connect(url, nats.Timeout(time.Minute))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -57,5 +57,23 @@ func TestAPipelineKeepsItsPromiseThroughFaultsAndACrash(t *testing.T) {
 		if result, err := second.Wait(t.Context(), id); err != nil || result.Output.String() != "42" {
 			t.Errorf("job %s gave %v, %v", id, result.Output, err)
 		}
+	}
+}
+
+func TestAPausedProxyHoldsTrafficUntilItResumes(t *testing.T) {
+	t.Parallel()
+	proxy := testenv.NewProxy(t, testenv.NewBroker(t), 1)
+	nc, err := nats.Connect(proxy.URL(), nats.Timeout(time.Minute))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer nc.Close()
+	proxy.Pause()
+	if nc.FlushTimeout(20*time.Millisecond) == nil {
+		t.Error("the broker answered through a paused proxy")
+	}
+	proxy.Resume()
+	if err := nc.FlushTimeout(time.Minute); err != nil {
+		t.Error(err)
 	}
 }

@@ -38,11 +38,11 @@ func (x *Index) Snapshot() (Snapshot, []*ledger.Job) {
 func (s *shelf) snapshot() shelfSnapshot {
 	out := shelfSnapshot{First: s.first, Entries: make([]byte, 0, len(s.entries)*entryBytes), Values: slices.Clone(s.values), Held: len(s.held)}
 	for _, e := range s.entries {
-		b := binary.BigEndian.AppendUint64(out.Entries, e.key.Hi)
-		b = binary.BigEndian.AppendUint64(b, e.key.Lo)
-		b = binary.BigEndian.AppendUint64(b, uint64(e.at))
-		b = binary.BigEndian.AppendUint32(b, e.flow)
-		out.Entries = append(b, byte(e.state))
+		out.Entries = binary.BigEndian.AppendUint64(out.Entries, e.key.Hi)
+		out.Entries = binary.BigEndian.AppendUint64(out.Entries, e.key.Lo)
+		out.Entries = binary.BigEndian.AppendUint64(out.Entries, uint64(e.at))
+		out.Entries = binary.BigEndian.AppendUint32(out.Entries, e.flow)
+		out.Entries = append(out.Entries, byte(e.state))
 	}
 	var batches msg.Encoder
 	for _, b := range s.batches {

@@ -36,9 +36,9 @@ type rig struct {
 	conn *nats.Conn
 }
 
-func start(tb testing.TB, file string, work handlerFunc) *rig {
+func start(tb testing.TB, work handlerFunc) *rig {
 	tb.Helper()
-	c, b := jobtest.Parse(tb, file), brokertest.NewBroker(tb)
+	c, b := jobtest.Parse(tb, twoSteps), brokertest.NewBroker(tb)
 	p, err := live.Start(tb.Context(), live.Config{
 		Pipeline: c.Pipeline, Roles: live.AllRoles(c.Pipeline), Conn: b.Connect(),
 		Funcs: map[string]handler.Handler{"work": work}, Log: zerolog.New(zerolog.NewTestWriter(tb)).Level(zerolog.WarnLevel),
@@ -87,7 +87,7 @@ func TestAJobsWholeLifeOverPlainRequests(t *testing.T) {
 	t.Parallel()
 	var firstRuns, secondRuns atomic.Int32
 	held := make(chan struct{})
-	r := start(t, twoSteps, func(ctx context.Context, req *handler.Request) (job.Value, error) {
+	r := start(t, func(ctx context.Context, req *handler.Request) (job.Value, error) {
 		switch req.Job + "/" + req.Task {
 		case "flaky/first":
 			firstRuns.Add(1)
@@ -129,7 +129,7 @@ func TestAJobsWholeLifeOverPlainRequests(t *testing.T) {
 
 func TestBatchesKeepTheirOrderAndEachJobItsOwnAnswer(t *testing.T) {
 	t.Parallel()
-	r := start(t, twoSteps, func(_ context.Context, req *handler.Request) (job.Value, error) { return req.Data, nil })
+	r := start(t, func(_ context.Context, req *handler.Request) (job.Value, error) { return req.Data, nil })
 	const n, stray = 2500, 2100 // more than one request
 	jobs := make([]api.Submission, n)
 	for i := range jobs {
@@ -153,7 +153,7 @@ func TestBatchesKeepTheirOrderAndEachJobItsOwnAnswer(t *testing.T) {
 
 func TestBadRequestsAreNamedAndDisturbNoOtherJob(t *testing.T) {
 	t.Parallel()
-	r := start(t, twoSteps, echo)
+	r := start(t, echo)
 	r.plain("submit", `{"flow":"f",}`, `"code":"invalid"`, "at byte 13")
 	r.plain("submit", `{"flow":"ff"}`, `"code":"unknown_flow"`)
 	r.plain("submit", "\xc1\x01\x97\xa1", `"code":"invalid"`, "malformed")
@@ -171,7 +171,7 @@ func TestBadRequestsAreNamedAndDisturbNoOtherJob(t *testing.T) {
 
 func TestALongPlainRequestAndItsAnswerGoInParts(t *testing.T) {
 	t.Parallel()
-	r := start(t, twoSteps, echo)
+	r := start(t, echo)
 	value := `"` + strings.Repeat("weir", 400_000) + `"`
 	answers, err := r.conn.SubscribeSync(nats.NewInbox())
 	must(t, err)
@@ -192,7 +192,7 @@ func TestALongPlainRequestAndItsAnswerGoInParts(t *testing.T) {
 
 func TestTheTraceContextOfAPlainRequestIsKept(t *testing.T) {
 	t.Parallel()
-	r := start(t, twoSteps, echo)
+	r := start(t, echo)
 	const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 	_, err := r.conn.RequestMsg(&nats.Msg{Subject: "weir.test.submit", Header: nats.Header{"Traceparent": {parent}}, Data: []byte(`{"flow":"f","id":"a"}`)}, time.Minute)
 	must(t, err)

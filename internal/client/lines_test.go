@@ -36,7 +36,7 @@ func (r *rig) lines(input string) (string, error) {
 
 func TestLinesAreReadAsPeopleSaveThem(t *testing.T) {
 	t.Parallel()
-	r := start(t, twoSteps, echo)
+	r := start(t, echo)
 	const clean = "{\"flow\":\"f\",\"data\":\"Zoë\"}\n\n{\"flow\":\"g\"}\n{\"flow\":\n  {\"data\":1.50,\"flow\":\"f\"}"
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	must(t, err)
@@ -55,7 +55,7 @@ func TestLinesAreReadAsPeopleSaveThem(t *testing.T) {
 
 func TestALineIsAnsweredBeforeTheNextComes(t *testing.T) {
 	t.Parallel()
-	r := start(t, twoSteps, echo)
+	r := start(t, echo)
 	input, feed := io.Pipe()
 	go fmt.Fprint(feed, "1\r\n")
 	var outputs string

@@ -22,8 +22,8 @@ type host struct {
 
 func (h *host) Commit(_ *engine.Server, o *msg.Outcome) { h.committed = append(h.committed, o) }
 
-// newHost hosts one server, and begins one job of the flow f.
-func newHost(t *testing.T, file, server string) *host {
+// newHost hosts the server "here", and begins one job of the flow f.
+func newHost(t *testing.T, file string) *host {
 	t.Helper()
 	c := jobtest.Parse(t, file)
 	h := &host{graph: c.Flows[0].Graph}
@@ -31,7 +31,7 @@ func newHost(t *testing.T, file, server string) *host {
 	if h.Engine, err = engine.New(engine.Config{Pipeline: c.Pipeline, Flows: c.Flows, Driver: h}); err != nil {
 		t.Fatal(err)
 	}
-	h.Host(h.Server(server), 0)
+	h.Host(h.Server("here"), 0)
 	h.Begin(&ledger.Round{Job: &msg.Job{Job: c.Job("f", "j", 0, ""), Seq: 1}, Order: 1}, 0)
 	return h
 }
@@ -62,7 +62,7 @@ func (h *host) hear(task string) {
 
 func TestAParentThatIsReadTwiceCountsOnce(t *testing.T) {
 	h := newHost(t, `{flows: {f: {tasks: {
-		a: {server: there, time: 1ms}, b: {server: there, time: 1ms}, join: {server: here, time: 1ms, after: [a, b]}}}}}`, "here")
+		a: {server: there, time: 1ms}, b: {server: there, time: 1ms}, join: {server: here, time: 1ms, after: [a, b]}}}}}`)
 	h.hear("a")
 	h.hear("a")
 	h.want(t)
@@ -77,7 +77,7 @@ func TestASuccessorOnTheSameServerWaitsForTheCommitOnlyIfItAsksTo(t *testing.T) 
 		eager: {server: here, time: 1ms, after: [a]},
 		careful: {server: here, time: 1ms, after: [a], after_commit: true},
 		join: {server: here, time: 1ms, after: [a, far]},
-		far: {server: there, time: 1ms}}}}}`, "here")
+		far: {server: there, time: 1ms}}}}}`)
 	h.want(t, "a", "eager")
 	// Reading its own outcome back must not count towards the join a second time.
 	h.Deliver(h.committed[0], h.now)
@@ -88,7 +88,7 @@ func TestASuccessorOnTheSameServerWaitsForTheCommitOnlyIfItAsksTo(t *testing.T) 
 
 func TestEndingAJobEmptiesItsQueueItsTimersAndItsWorker(t *testing.T) {
 	h := newHost(t, `{flows: {f: {tasks: {
-		running: {server: here, time: 1s}, queued: {server: here, time: 1s}, delayed: {server: here, time: 1s, delay: 1s}}}}}`, "here")
+		running: {server: here, time: 1s}, queued: {server: here, time: 1s}, delayed: {server: here, time: 1s, delay: 1s}}}}}`)
 	h.Dispatch(0)
 	s := h.Server("here")
 	if s.Busy() != 1 || s.Queued() != 1 || h.Wake() != job.Time(time.Second) {
@@ -102,7 +102,7 @@ func TestEndingAJobEmptiesItsQueueItsTimersAndItsWorker(t *testing.T) {
 
 func TestAServerThatIsHostedAgainTakesUpEachJobWhereItNowIs(t *testing.T) {
 	const file = `{flows: {f: {repeat: {while: {a: more}, max: 5}, tasks: {a: {server: here, time: 1ms, outcomes: {more: 1}}}}}}`
-	h := newHost(t, file, "here")
+	h := newHost(t, file)
 	h.want(t, "a")
 	h.Deliver(h.committed[0], h.now)
 	s := h.Server("here")

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -191,6 +192,11 @@ func (r *repeated) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+func racing() bool {
+	info, _ := debug.ReadBuildInfo()
+	return info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 func TestEndlessInputIsRefusedAtALimit(t *testing.T) {
 	for _, c := range []struct {
 		start, filler string
@@ -206,8 +212,8 @@ func TestEndlessInputIsRefusedAtALimit(t *testing.T) {
 		{`{"traceID":"1","spans":[`, `{"spanID":"1"},`, 1, "more than 20000 spans"},
 		{"job,task,server,at,time\n", "j,a,s,0,0\n", 20_002, "more than 20000 rows"},
 	} {
-		if testing.Short() && c.filler == "x" {
-			continue
+		if (testing.Short() || racing()) && c.filler == "x" {
+			continue // the race detector checks the decoder's whole buffer at each read, which takes minutes
 		}
 		endless := io.MultiReader(strings.NewReader(c.start), &repeated{text: strings.Repeat(c.filler, 4096)})
 		_, err := Open(t.Context(), []string{"-"}, Options{Stdin: endless})

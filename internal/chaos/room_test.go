@@ -64,8 +64,9 @@ func TestWithNoCollectorJobsAreRefusedUntilOneTrims(t *testing.T) {
 	if reason := r.refusal(r.submitBulk); !strings.Contains(reason, "limits.log_bytes") || !strings.Contains(reason, "a collector must be running") {
 		t.Errorf("jobs are refused because %s", reason)
 	}
+	// The first refusal may be by an estimate, which the next measurement finds too high.
+	eventually(t, "the injector to say so", func() bool { return r.submitBulk() != nil && m.log.has("refusing new jobs") })
 	r.settle(0)
-	eventually(t, "the injector to say so", func() bool { return m.log.has("refusing new jobs") })
 	r.start(collector)
 	eventually(t, "room", func() bool { return r.submitBulk() == nil })
 	r.check()

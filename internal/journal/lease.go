@@ -244,6 +244,7 @@ func (w *Writer) claim(ctx context.Context, subject string) error {
 var errReleased = errors.New("the role has been given up")
 
 // release saves a standby the wait. If it fails, the standby takes over a little later.
+// It waits to read its own frame back, so that a process that stops reports all that it has done.
 func (w *Writer) release(subject string) {
 	w.stop(errReleased)
 	w.running.Wait()
@@ -251,5 +252,7 @@ func (w *Writer) release(subject string) {
 	defer cancel()
 	frame := msg.Frame{Epoch: w.epoch, Number: w.last.Number + 1, Kind: msg.Release}
 	w.encoded = frame.Append(w.encoded[:0])
-	_ = w.send(ctx, subject, &frame)
+	if w.send(ctx, subject, &frame) == nil {
+		_ = w.reader.await(ctx, w.last.Seq)
+	}
 }

@@ -62,10 +62,13 @@ func (t *table) set(k key, r ref) (former ref) {
 
 // delete closes the gap that it makes, by moving back each later key that the gap would hide.
 func (t *table) delete(k key) {
-	if t.get(k) == 0 {
+	if t.len == 0 {
 		return
 	}
 	gap, mask := t.find(k), len(t.slots)-1
+	if t.slots[gap].ref == 0 {
+		return
+	}
 	for i := t.next(gap); t.slots[i].ref != 0; i = t.next(i) {
 		if (i-t.home(t.slots[i].key))&mask >= (i-gap)&mask {
 			t.slots[gap], gap = t.slots[i], i

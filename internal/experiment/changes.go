@@ -57,8 +57,9 @@ func (c Changes) apply(p *pipeline.Pipeline, retarget map[string]bool) error {
 // setTarget takes along a sigmoid whose midpoint is the target, and its width if that is the default.
 func setTarget(f *pipeline.Flow, target time.Duration) {
 	if c, ok := f.Cost.(qos.Sigmoid); ok && c.Midpoint == f.Target && target > 0 {
-		if c.Width == max(c.Midpoint/10, 1) {
-			c.Width = max(target/10, 1)
+		before, _ := qos.Default(f.Target).(qos.Sigmoid)
+		if after, _ := qos.Default(target).(qos.Sigmoid); c.Width == before.Width {
+			c.Width = after.Width
 		}
 		c.Midpoint = target
 		f.Cost = c

@@ -103,7 +103,7 @@ func (d *desk) list(f api.Filter) (*api.Page, error) {
 }
 
 // unfinished lists jobs in the ledger. The newest nearly always fill the page. If they do not, it
-// goes through all, and lets go of the lock as it does, which a map allows.
+// goes through all, and lets go of the lock now and then.
 func (d *desk) unfinished(s *search) []api.Summary {
 	d.replica.Lock()
 	defer d.replica.Unlock()

@@ -52,7 +52,8 @@ type Job struct {
 	// AnsweredAt is when State stopped being Pending. The job's delay ends there.
 	AnsweredAt job.Time
 	State      State
-	// position is the job's in its ledger's list.
+	// position is the job's in its ledger's list, until it has left that.
+	left     bool
 	position int32
 
 	// The rest describes the current round.

@@ -102,11 +102,11 @@ func (l *Ledger) Bytes() int64 { return l.bytes }
 // Job returns the unfinished job with the given Seq, or nil.
 func (l *Ledger) Job(seq uint64) *Job { return l.jobs.Get(seq) }
 
-// All yields the unfinished jobs in the order in which the ledger took them in. Jobs may end meanwhile,
-// but none may arrive.
+// All yields the unfinished jobs in the order in which the ledger took them in. Records may be
+// applied meanwhile: a job that ends before its turn is left out, as is one that arrives.
 func (l *Ledger) All(yield func(*Job) bool) {
 	for _, j := range l.list {
-		if j != nil && !yield(j) {
+		if j != nil && !j.left && !yield(j) {
 			return
 		}
 	}
@@ -128,7 +128,7 @@ func (l *Ledger) emit(kind Kind, j *Job) {
 }
 
 func (l *Ledger) arrived(r *msg.Job) {
-	if len(l.list) > 2*l.jobs.Len()+64 {
+	if len(l.list) > l.longestList() {
 		l.pack()
 	}
 	j := l.spare.Get()
@@ -147,12 +147,16 @@ func (l *Ledger) arrived(r *msg.Job) {
 	}
 }
 
+// pack makes a new list, since [Ledger.All] may be going through the old one.
 func (l *Ledger) pack() {
-	l.list = slices.DeleteFunc(l.list, func(j *Job) bool { return j == nil })
-	for i, j := range l.list {
-		j.position = int32(i)
+	packed := make([]*Job, 0, l.longestList()+1)
+	for j := range l.All {
+		j.position, packed = int32(len(packed)), append(packed, j)
 	}
+	l.list = packed
 }
+
+func (l *Ledger) longestList() int { return 2*l.jobs.Len() + 64 }
 
 func (l *Ledger) injected(j *Job, r *msg.Inject) {
 	l.LastOrder = max(l.LastOrder, r.Order)
@@ -219,7 +223,7 @@ func (l *Ledger) end(j *Job) {
 
 func (l *Ledger) remove(j *Job) {
 	l.jobs.Delete(j.Seq)
-	l.list[j.position] = nil
+	l.list[j.position], j.left = nil, true
 	l.bytes -= recordBytes(j.Job)
 	for _, o := range j.Outcomes {
 		l.bytes -= outcomeBytes(o)

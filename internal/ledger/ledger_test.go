@@ -177,3 +177,41 @@ func TestAllListsTheUnfinishedJobsInLittleSpace(t *testing.T) {
 		t.Errorf("got %d jobs in a list of %d, want %d in order", len(got), len(l.list), len(want))
 	}
 }
+
+// A collector lets go of its lock in the middle of a walk, so the ledger may be packed under it.
+func TestAWalkMeetsEachJobThatOutlastsIt(t *testing.T) {
+	const jobs = 1000
+	var l Ledger
+	record := newRecord(t, shape("a", ""))
+	arrive := func() {
+		next := *record
+		next.Seq = l.LastSeq + 1
+		l.Apply(&next)
+	}
+	for range jobs {
+		arrive()
+	}
+	var met, want []uint64
+	for j := range l.All {
+		met = append(met, j.Seq)
+		switch j.Seq {
+		case 1: // Nine in ten end, so the next arrival packs the list.
+			for seq := uint64(2); seq <= jobs; seq++ {
+				if seq%10 != 1 {
+					l.Apply(&msg.Cancel{Seq: seq})
+				}
+			}
+			arrive()
+		case 11:
+			l.Apply(&msg.Cancel{Seq: 21})
+		}
+	}
+	for seq := uint64(1); seq <= jobs; seq += 10 {
+		if seq != 21 {
+			want = append(want, seq)
+		}
+	}
+	if !slices.Equal(met, want) {
+		t.Errorf("the walk met %v, want %v", met, want)
+	}
+}

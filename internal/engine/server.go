@@ -281,30 +281,3 @@ func (e *Engine) Yield(t *Task, now job.Time) bool {
 	e.suspend(t, now)
 	return true
 }
-
-// window keeps a server's limit: at most Count starts in any interval shorter than Per.
-type window struct {
-	pipeline.Limit
-	notBefore job.Time
-	// times is a ring of the last Count starts, and oldest the position of the earliest.
-	times  []job.Time
-	oldest int
-}
-
-// opens is the earliest time for another start.
-func (w *window) opens() job.Time {
-	if w.Count == 0 || len(w.times) < w.Count {
-		return w.notBefore
-	}
-	return w.times[w.oldest].Add(w.Per)
-}
-
-func (w *window) add(now job.Time) {
-	switch {
-	case w.Count == 0:
-	case len(w.times) < w.Count:
-		w.times = append(w.times, now)
-	default:
-		w.times[w.oldest], w.oldest = now, (w.oldest+1)%w.Count
-	}
-}

@@ -33,7 +33,7 @@ var boundCodec = object(Bound{},
 	optional("over", choice(map[string]bool{"wait": false, "reject": true}), func(b *Bound) *bool { return &b.Reject },
 		"What a job does that does not fit at once. Default: wait."),
 	optional("max_waiting", positive(integer), func(b *Bound) *int { return &b.MaxWaiting },
-		"The most jobs that wait at the gate. Default: 100000."),
+		"The most jobs of one flow that wait at the gate. Default: 100000."),
 )
 
 var limitsCodec = object(Limits{},

@@ -124,7 +124,7 @@ func completeSigmoid(r *reader, n *node, f *Flow) {
 		}
 	}
 	if c.Width == fromTarget {
-		c.Width = max(c.Midpoint/10, 1)
+		c.Width = qos.Default(max(c.Midpoint, 1)).(qos.Sigmoid).Width
 	}
 	f.Cost = c
 }

@@ -47,14 +47,11 @@ func (c *checker) flow(f *Flow) {
 }
 
 func (c *checker) cost(at path, curve qos.Curve) {
-	switch curve.(type) {
-	case nil:
-	case qos.Linear, qos.Convex, qos.Concave, qos.Sigmoid, qos.Points:
-		if err := qos.Validate(curve); err != nil {
-			c.failf(at, "%w", err)
-		}
-	default:
-		c.failf(at, "is a %T, but must be one of the curves of package qos, by value", curve)
+	if curve == nil {
+		return
+	}
+	if err := qos.Validate(curve); err != nil {
+		c.failf(at, "%w", err)
 	}
 }
 
@@ -80,6 +77,20 @@ func (c *checker) source(at path, s *Source) {
 	if err := checkSubject(s.Subject, true); err != nil {
 		c.failf(at.to("subject"), "%s %w", quote(s.Subject), err)
 	}
+	const endless = "so each job would make more jobs without end"
+	switch {
+	case s.Stream == "" && c.ownTraffic(s.Subject):
+		c.failf(at.to("subject"), "%s matches the pipeline's own messages, %s; start it with a name of yours", quote(s.Subject), endless)
+	case s.Stream == "WEIR_LOG_"+c.Name:
+		c.failf(at.to("stream"), "%s is the pipeline's own log, %s", quote(s.Stream), endless)
+	}
+}
+
+// ownTraffic reports whether a subscription would get the pipeline's commits, or the answers to them.
+func (c *checker) ownTraffic(subject string) bool {
+	first, rest, _ := strings.Cut(subject, ".")
+	second, _, _ := strings.Cut(rest, ".")
+	return first == ">" || first == "_INBOX" || (first == "*" || first == "weir") && (second == ">" || second == "*" || second == c.Name)
 }
 
 // withoutTasks checks a flow whose jobs come only from a trace.

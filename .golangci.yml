@@ -23,7 +23,7 @@ linters:
         pure-core:
           files:
             - "**/pkg/{job,qos,policy}/*.go"
-            - "**/internal/{engine,bound,ledger,joins,pqueue,report,reuse,seqmap}/*.go"
+            - "**/internal/{engine,bound,estimate,ledger,joins,pqueue,report,reuse,seqmap}/*.go"
             - "!$test"
           deny:
             - {pkg: github.com/nats-io, desc: the core does no I/O}
@@ -33,15 +33,29 @@ linters:
             - {pkg: context, desc: the core has no goroutines}
             - {pkg: crypto/rand, desc: the core has no unseeded randomness}
             - {pkg: math/rand, desc: the core has no unseeded randomness}
-        imports-run-downward:
+        only-doors-import-doors:
           files:
-            - "**/pkg/**/*.go"
-            - "**/internal/{engine,bound,ledger,joins,pqueue,report,journal,shares,trace,handler}/*.go"
+            - "**/{pkg,internal}/**/*.go"
+            - "!**/internal/{cli,web,dashboard,render,client}/*.go"
             - "!$test"
           deny:
-            - {pkg: github.com/weir/weir$, desc: only doors import the root package}
-            - {pkg: github.com/weir/weir/internal/cli, desc: a door}
+            - {pkg: github.com/weir/weir$, desc: a door}
+            - {pkg: github.com/weir/weir/testenv, desc: a door}
+            - {pkg: github.com/weir/weir/internal/cli$, desc: a door}
+            - {pkg: github.com/weir/weir/internal/client, desc: a door}
             - {pkg: github.com/weir/weir/internal/web, desc: a door}
+            - {pkg: github.com/weir/weir/internal/dashboard, desc: a door}
+        machinery-imports-no-driver:
+          files:
+            - "**/pkg/**/*.go"
+            - "**/internal/{api,archive,bound,broker,clock,engine,explain,handler,journal,ledger,record,replica,report,shares,trace}/*.go"
+            - "**/internal/{estimate,joins,pqueue,reuse,seqmap,suggest,template,textio,values}/*.go"
+            - "!$test"
+          deny:
+            - {pkg: github.com/weir/weir/internal/live, desc: a driver}
+            - {pkg: github.com/weir/weir/internal/metrics, desc: a driver}
+            - {pkg: github.com/weir/weir/internal/tracing, desc: a driver}
+            - {pkg: github.com/weir/weir/internal/experiment, desc: a driver}
             - {pkg: github.com/weir/weir/internal/injector, desc: a driver}
             - {pkg: github.com/weir/weir/internal/node, desc: a driver}
             - {pkg: github.com/weir/weir/internal/collector, desc: a driver}

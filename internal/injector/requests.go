@@ -58,17 +58,17 @@ func (d *desk) aside(work func()) {
 // take answers a request, and gives the slow part of that to aside.
 func (d *desk) take(c *api.Call, aside func(func())) {
 	if d.ctx.Err() != nil {
-		c.Fail(explain(ErrNotInCharge))
+		c.Fail(coded(errNotInCharge))
 		return
 	}
 	var b batch
 	if api.IsBatch(c.Body) {
-		b.jobs = make([]Submission, 0, api.Entries(c.Body))
+		b.jobs = make([]submission, 0, api.Entries(c.Body))
 		if err := api.ReadSubmissions(c.Body, b.add); err != nil {
 			c.Fail(err)
 			return
 		}
-		d.submit(&b, aside, func(receipts []Receipt) { answerBatch(c, receipts) })
+		d.submitBatch(&b, aside, func(receipts []api.Receipt) { answerBatch(c, receipts) })
 		return
 	}
 	r, err := api.ParseRequest(c.Body, api.OpSubmit, api.OpCancel, api.OpRetry)
@@ -78,21 +78,21 @@ func (d *desk) take(c *api.Call, aside func(func())) {
 	case r.Op == api.OpSubmit:
 		r.KeepTrace(c.Header)
 		b.add(&r.Submission)
-		d.submit(&b, aside, func(receipts []Receipt) { d.answer(c, r, receipts[0]) })
+		d.submitBatch(&b, aside, func(receipts []api.Receipt) { d.answer(c, r, receipts[0]) })
 	case r.Op == api.OpCancel:
-		aside(func() { d.answer(c, r, Receipt{ID: r.ID, Known: true, Err: d.Cancel(d.ctx, r.ID)}) })
+		aside(func() { d.answer(c, r, api.Receipt{ID: r.ID, Known: true, Err: d.cancel(d.ctx, r.ID)}) })
 	default:
-		aside(func() { d.answer(c, r, Receipt{ID: r.ID, Known: true, Err: d.Retry(d.ctx, r.ID)}) })
+		aside(func() { d.answer(c, r, api.Receipt{ID: r.ID, Known: true, Err: d.retry(d.ctx, r.ID)}) })
 	}
 }
 
 // answer ends a JSON request. A caller who waits for the result gets it from a collector.
-func (d *desk) answer(c *api.Call, r *api.Request, receipt Receipt) {
+func (d *desk) answer(c *api.Call, r *api.Request, receipt api.Receipt) {
 	switch {
 	case errors.Is(receipt.Err, replica.ErrNotFound):
 		c.Fail(api.NoSuchJob(r.ID))
 	case receipt.Err != nil:
-		c.Fail(explain(receipt.Err))
+		c.Fail(coded(receipt.Err))
 	case r.Wait > 0 && c.Reply != "":
 		get := api.Question{Op: api.OpGet, ID: receipt.ID, Wait: r.Wait.String()}
 		_ = d.log.Conn.PublishRequest(d.log.Subjects.Query(), c.Reply, get.JSON()) // as if the answer were lost
@@ -104,7 +104,7 @@ func (d *desk) answer(c *api.Call, r *api.Request, receipt Receipt) {
 
 // batch is the jobs of one request, with their payloads checked.
 type batch struct {
-	jobs  []Submission
+	jobs  []submission
 	large bool
 }
 
@@ -115,21 +115,21 @@ func (b *batch) add(s *api.Submission) {
 	} else {
 		err = api.CheckSize(len(data.Bytes))
 	}
-	b.jobs = append(b.jobs, Submission{
+	b.jobs = append(b.jobs, submission{
 		ID: s.ID, Flow: s.Flow, Key: s.Key, Data: data, Headers: s.Headers, Target: s.Target, Priority: s.Priority, Fault: err,
 	})
 	b.large = b.large || len(data.Bytes) > journal.InlineBytes
 }
 
-func answerBatch(c *api.Call, receipts []Receipt) {
+func answerBatch(c *api.Call, receipts []api.Receipt) {
 	answer := api.NewBatch(0)
 	for i, r := range receipts {
 		switch {
-		case errors.Is(r.Err, ErrInDoubt):
-			c.Fail(explain(r.Err))
+		case errors.Is(r.Err, errInDoubt):
+			c.Fail(coded(r.Err))
 			return
 		case r.Err != nil:
-			answer = api.AppendReceipt(answer, i, api.Receipt{Err: explain(r.Err)})
+			answer = api.AppendReceipt(answer, i, api.Receipt{Err: coded(r.Err)})
 		case r.Known:
 			answer = api.AppendReceipt(answer, i, api.Receipt{Known: true})
 		}
@@ -138,30 +138,30 @@ func answerBatch(c *api.Call, receipts []Receipt) {
 	c.End()
 }
 
-func (d *desk) submit(b *batch, aside func(func()), done func([]Receipt)) {
+func (d *desk) submitBatch(b *batch, aside func(func()), done func([]api.Receipt)) {
 	if !b.large {
-		d.Submit(d.ctx, b.jobs, done)
+		d.submit(d.ctx, b.jobs, done)
 		return
 	}
 	aside(func() { d.submitLarge(b.jobs, done) })
 }
 
 // submitLarge stores the large payloads first, and deletes those that no job then refers to.
-func (d *desk) submitLarge(jobs []Submission, done func([]Receipt)) {
+func (d *desk) submitLarge(jobs []submission, done func([]api.Receipt)) {
 	for i := range jobs {
 		if s := &jobs[i]; s.Fault == nil {
 			d.store(s)
 		}
 	}
-	answered := make(chan []Receipt, 1)
-	d.Submit(d.ctx, jobs, func(receipts []Receipt) {
+	answered := make(chan []api.Receipt, 1)
+	d.submit(d.ctx, jobs, func(receipts []api.Receipt) {
 		done(receipts)
 		answered <- receipts
 	})
 	select {
 	case receipts := <-answered:
 		for i, r := range receipts {
-			if jobs[i].Data.Stored && (r.Known || r.Err != nil && !errors.Is(r.Err, ErrInDoubt)) {
+			if jobs[i].Data.Stored && (r.Known || r.Err != nil && !errors.Is(r.Err, errInDoubt)) {
 				_ = d.log.DeleteValue(d.ctx, string(jobs[i].Data.Bytes)) // else the collector sweeps it up
 			}
 		}
@@ -169,34 +169,28 @@ func (d *desk) submitLarge(jobs []Submission, done func([]Receipt)) {
 	}
 }
 
-func (d *desk) store(s *Submission) {
+func (d *desk) store(s *submission) {
 	stored, err := d.log.Values.Store(d.ctx, s.Data)
 	switch {
 	case err == nil:
 		s.Data = stored
 	case d.ctx.Err() != nil:
-		s.Fault = ErrNotInCharge
+		s.Fault = errNotInCharge
 	default:
 		s.Fault = refuse("%v", err)
 	}
 }
 
-// explain gives an error its code.
-func explain(err error) *api.Error {
+// coded gives an error its code.
+func coded(err error) *api.Error {
 	if known, ok := errors.AsType[*api.Error](err); ok {
 		return known
 	}
-	code := api.Unavailable
-	refusal, refused := errors.AsType[*bound.Refusal](err)
-	switch {
-	case refused && refusal.RetryAfter > 0:
+	switch refusal, refused := errors.AsType[*bound.Refusal](err); {
+	case !refused:
+		return api.Unavailable.Errorf("%v", err)
+	case refusal.RetryAfter > 0:
 		return api.Refused.Errorf("%v", err).After(refusal.RetryAfter)
-	case refused, errors.Is(err, ErrInvalid):
-		code = api.Invalid
-	case errors.Is(err, ErrUnknownFlow):
-		code = api.UnknownFlow
-	case errors.Is(err, ErrState):
-		code = api.Conflict
 	}
-	return code.Errorf("%v", err)
+	return api.Invalid.Errorf("%v", err)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/weir/weir/internal/bound"
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/internal/values"
 	"github.com/weir/weir/pkg/job"
@@ -86,9 +87,9 @@ func (s *source) listen(ctx context.Context, sub *nats.Subscription) {
 			continue
 		}
 		if err == nil {
-			err = s.take(ctx, []Submission{s.submission(m.Subject, m.Header, m.Data)})
+			err = s.take(ctx, []submission{s.parse(m.Subject, m.Header, m.Data)})
 		}
-		if err != nil && journal.Sleep(ctx, sourceRetry) {
+		if err != nil && clock.Sleep(ctx, sourceRetry) {
 			s.log.Log.Warn().Err(err).Str("flow", s.flow).Msg("a message of the flow's source may have been lost")
 		}
 	}
@@ -99,10 +100,10 @@ func (s *source) consumerName() string {
 	return fmt.Sprintf("weir_%d_%s_%s", len(s.log.Name), s.log.Name, msg.Token(s.flow))
 }
 
-// submission reads a message. One that cannot be read gets a Fault, and so becomes a failed job
+// parse reads a message. One that cannot be read gets a Fault, and so becomes a failed job
 // that shows the message as it was.
-func (s *source) submission(subject string, header nats.Header, body []byte) Submission {
-	sub := Submission{Flow: s.flow, Headers: map[string]string{}, Origin: &msg.Origin{}}
+func (s *source) parse(subject string, header nats.Header, body []byte) submission {
+	sub := submission{Flow: s.flow, Headers: map[string]string{}, Origin: &msg.Origin{}}
 	for key, lines := range header {
 		sub.Headers[key] = strings.Join(lines, ", ")
 	}
@@ -122,7 +123,7 @@ func (s *source) submission(subject string, header nats.Header, body []byte) Sub
 	return sub
 }
 
-func (s *Submission) read(header nats.Header, body []byte) (err error) {
+func (s *submission) read(header nats.Header, body []byte) (err error) {
 	field := func(name string) string {
 		for key, lines := range header {
 			if strings.EqualFold(key, name) && len(lines) > 0 {
@@ -162,7 +163,7 @@ func (s *Submission) read(header nats.Header, body []byte) (err error) {
 
 // take puts messages to the gate in order, and pauses while it has no room for the next.
 // It does not wait for them to be durable.
-func (s *source) take(ctx context.Context, batch []Submission) error {
+func (s *source) take(ctx context.Context, batch []submission) error {
 	jobs := make([]*msg.Job, len(batch))
 	for i := range batch {
 		bare := batch[i]
@@ -188,7 +189,7 @@ func (s *source) take(ctx context.Context, batch []Submission) error {
 		if jobs, batch = jobs[n:], batch[n:]; !paused {
 			return err
 		}
-		if !journal.Sleep(ctx, min(max(refusal.RetryAfter, shortestPause), longestPause)) {
+		if !clock.Sleep(ctx, min(max(refusal.RetryAfter, shortestPause), longestPause)) {
 			return ctx.Err()
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/weir/weir/internal/journal"
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/msg"
 )
@@ -43,7 +43,7 @@ func (s *source) keepReading(ctx context.Context) {
 	var warned time.Time
 	for {
 		err := (&streamReader{source: s}).read(ctx)
-		if !journal.Sleep(ctx, sourceRetry) {
+		if !clock.Sleep(ctx, sourceRetry) {
 			return
 		}
 		if time.Since(warned) > sourceWarn {
@@ -138,7 +138,7 @@ func (r *streamReader) open(ctx context.Context) (jetstream.Consumer, error) {
 
 // commit makes jobs of the messages that are new, and acknowledges all once those are durable.
 func (r *streamReader) commit(ctx context.Context, batch []jetstream.Msg) error {
-	var fresh []Submission
+	var fresh []submission
 	for _, m := range batch {
 		meta, err := m.Metadata()
 		if err != nil {
@@ -191,7 +191,7 @@ func (r *streamReader) fetchThrough(ctx context.Context, last uint64) error {
 				m.Header.Del(added)
 			}
 		}
-		if err := r.take(ctx, []Submission{r.next(m.Sequence, m.Time, m.Subject, m.Header, m.Data)}); err != nil {
+		if err := r.take(ctx, []submission{r.next(m.Sequence, m.Time, m.Subject, m.Header, m.Data)}); err != nil {
 			return err
 		}
 	}
@@ -200,9 +200,9 @@ func (r *streamReader) fetchThrough(ctx context.Context, last uint64) error {
 
 // next moves the cursor to a message, and returns its job. The job arrives at the message's own
 // time, so that lag upstream counts against its target.
-func (r *streamReader) next(seq uint64, stored time.Time, subject string, header nats.Header, body []byte) Submission {
+func (r *streamReader) next(seq uint64, stored time.Time, subject string, header nats.Header, body []byte) submission {
 	r.cursor = seq
-	s := r.submission(subject, header, body)
+	s := r.parse(subject, header, body)
 	s.ID = fmt.Sprintf("%s-%d-%08x", msg.Token(r.flow), seq, stored.UnixNano()&math.MaxUint32)
 	s.Arrived = r.log.Clock.At(job.Time(stored.UnixNano()))
 	s.Origin.Stream, s.Origin.Position = r.identity, seq

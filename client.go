@@ -92,7 +92,8 @@ func (c *Client) SubmitAll(ctx context.Context, jobs []Job) ([]Receipt, error) {
 
 // Wait returns once a job has its answer. The error is the result's.
 func (c *Client) Wait(ctx context.Context, id string) (Result, error) {
-	result := newResult(id, c.client.WaitAll(ctx, []string{id})[0])
+	answer, _ := c.client.Wait(ctx, id) // the answer has the error
+	result := newResult(id, answer)
 	return result, result.Err
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/handler"
 	"github.com/weir/weir/internal/node"
-	"github.com/weir/weir/internal/values"
 	"github.com/weir/weir/pkg/job"
 )
 
@@ -51,7 +50,7 @@ func Func[In, Out any](f func(ctx context.Context, in In) (Out, error)) Handler 
 			in In
 		}{attemptContext: attemptContext{Context: ctx, request: req}}
 		if !ignoresInput {
-			if err := inputOf(req).Decode(&call.in); err != nil {
+			if err := api.ValueOf(req.Input()).Decode(&call.in); err != nil {
 				return handler.Result{}, Final(fmt.Errorf("reading the handler's input: %w", err))
 			}
 		}
@@ -65,24 +64,6 @@ func Func[In, Out any](f func(ctx context.Context, in In) (Out, error)) Handler 
 		}
 		return handler.Result{Output: output, Label: call.label()}, nil
 	}}
-}
-
-func inputOf(req *handler.Request) Value {
-	switch {
-	case req.Item != nil:
-		return api.ValueOf(*req.Item)
-	case len(req.Inputs) == 0:
-		return api.ValueOf(req.Data)
-	case len(req.Inputs) == 1:
-		return api.ValueOf(req.Inputs[0].Value)
-	}
-	object := []byte{'{'}
-	for _, in := range req.Inputs {
-		object = append(append(object, values.String(in.Task).Bytes...), ':')
-		object = append(values.AppendJSON(object, in.Value), ',')
-	}
-	object[len(object)-1] = '}'
-	return Value{Bytes: object}
 }
 
 // outputOf copies what the handler may go on to change, and checks what it may have written itself.

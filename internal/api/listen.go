@@ -6,14 +6,14 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/weir/weir/pkg/msg"
+	"github.com/weir/weir/internal/broker"
 )
 
 // Limits on the requests that a [Listener] has taken and not yet answered. Past them it refuses
 // each at once, so that none waits unseen in the subscription or is dropped by it.
 const (
 	MaxOpenRequests = 16_384
-	MaxOpenBytes    = 128 << 20
+	maxOpenBytes    = 128 << 20
 
 	retryWhenBusy = 100 * time.Millisecond
 	// partsPatience is how long the rest of a long request may take.
@@ -68,7 +68,7 @@ func (l *Listener) Close() {
 }
 
 func (l *Listener) take(m *nats.Msg) {
-	if msg.Reserved(m.Reply) {
+	if broker.Reserved(m.Reply) {
 		return
 	}
 	l.intake.Lock()
@@ -126,9 +126,9 @@ func (c *Call) opened() (*Call, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// Long requests leave room for short ones.
-	if l.open == MaxOpenRequests || l.bytes+2*c.size > MaxOpenBytes {
+	if l.open == MaxOpenRequests || l.bytes+2*c.size > maxOpenBytes {
 		return nil, Refused.Errorf("%d requests of %d bytes are open, and the limits are %d and %d",
-			l.open, l.bytes, MaxOpenRequests, MaxOpenBytes).After(retryWhenBusy)
+			l.open, l.bytes, MaxOpenRequests, maxOpenBytes).After(retryWhenBusy)
 	}
 	l.open, l.bytes = l.open+1, l.bytes+c.size
 	return c, nil

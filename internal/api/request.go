@@ -143,9 +143,9 @@ func (r *Request) set(key string, raw json.RawMessage) error {
 	case "data":
 		return r.Data.UnmarshalJSON(raw)
 	case "target":
-		return readDuration(raw, &r.Target, ParseDuration)
+		return readDuration(raw, &r.Target, parseDuration)
 	case "wait":
-		return readDuration(raw, &r.Wait, ParseWait)
+		return readDuration(raw, &r.Wait, parseWait)
 	case "flow":
 		into = &r.Flow
 	case "id":
@@ -180,8 +180,8 @@ func readDuration(raw json.RawMessage, into *time.Duration, parse func(string) (
 	return err
 }
 
-// ParseDuration reads a duration of 0s or more.
-func ParseDuration(text string) (time.Duration, error) {
+// parseDuration reads a duration of 0s or more.
+func parseDuration(text string) (time.Duration, error) {
 	d, err := time.ParseDuration(text)
 	if err != nil || d < 0 {
 		return 0, fmt.Errorf(`%.100q is not a duration of 0s or more, such as "200ms"`, text)
@@ -189,9 +189,9 @@ func ParseDuration(text string) (time.Duration, error) {
 	return d, nil
 }
 
-// ParseWait reads how long to hold an answer.
-func ParseWait(text string) (time.Duration, error) {
-	d, err := ParseDuration(text)
+// parseWait reads how long to hold an answer.
+func parseWait(text string) (time.Duration, error) {
+	d, err := parseDuration(text)
 	if d > MaxWait {
 		return 0, fmt.Errorf("it is %v, and the limit is %v", d, MaxWait)
 	}

@@ -11,8 +11,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
-
-	"github.com/weir/weir/pkg/msg"
 )
 
 // A broker is given up after silence of pingEvery·(pingsMissed+1). Pings are counted, not timed,
@@ -135,7 +133,7 @@ func (d Dial) security() ([]nats.Option, error) {
 	}
 	opts := []nats.Option{nats.Token(d.Token), nats.UserInfo(d.User, d.Password)}
 	if d.InboxPrefix != "" {
-		if !inboxPrefix.MatchString(d.InboxPrefix) || msg.Reserved(d.InboxPrefix+".") {
+		if !inboxPrefix.MatchString(d.InboxPrefix) || Reserved(d.InboxPrefix+".") {
 			return nil, fmt.Errorf("the inbox prefix %q must be a subject with no wildcard, outside Weir's own, such as _INBOX.node", d.InboxPrefix)
 		}
 		opts = append(opts, nats.CustomInboxPrefix(d.InboxPrefix))

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/pkg/msg"
 	"github.com/weir/weir/pkg/pipeline"
@@ -113,7 +114,7 @@ func (a *Audit) Breaches() map[Rule]Breach {
 // rules that were broken. It is called once, after the last submission.
 func (a *Audit) Finish(ctx context.Context) map[Rule]Breach {
 	called := time.Now()
-	for moved, ended, done := called, -1, false; !done && time.Since(moved) < stuckFor && journal.Sleep(ctx, pollEvery); {
+	for moved, ended, done := called, -1, false; !done && time.Since(moved) < stuckFor && clock.Sleep(ctx, pollEvery); {
 		a.mu.Lock()
 		if now := a.checker.Jobs - a.checker.Pending(); now != ended {
 			moved, ended = time.Now(), now
@@ -141,7 +142,7 @@ func (a *Audit) Check(tb testing.TB) {
 
 func (a *Audit) follow(ctx context.Context) {
 	found := time.Now()
-	for broker := 0; journal.Sleep(ctx, pollEvery); {
+	for broker := 0; clock.Sleep(ctx, pollEvery); {
 		before := a.progress.Read // only this goroutine changes it
 		err := a.catchUp(ctx, a.brokers[broker%len(a.brokers)])
 		if err != nil {

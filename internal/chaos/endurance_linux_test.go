@@ -16,7 +16,7 @@ import (
 
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/client"
-	"github.com/weir/weir/internal/journal"
+	"github.com/weir/weir/internal/clock"
 )
 
 const chain = `
@@ -88,7 +88,7 @@ func TestMemoryAndDiskStayFlatAtFullLoad(t *testing.T) {
 		f.run(chain, 1, "collect", "node --server a", "node --server b", "inject")
 		stop := saturate(t, newClient(t, f.connect()))
 		peaks := map[string][4]int64{}
-		for began := time.Now(); journal.Sleep(t.Context(), time.Second) && time.Since(began) < length && !t.Failed(); {
+		for began := time.Now(); clock.Sleep(t.Context(), time.Second) && time.Since(began) < length && !t.Failed(); {
 			note := func(what string, bytes int64) {
 				p, quarter := peaks[what], min(4*time.Since(began)/length, 3)
 				p[quarter] = max(p[quarter], bytes>>20)

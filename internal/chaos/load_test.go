@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/chaos"
 	"github.com/weir/weir/internal/client"
-	"github.com/weir/weir/internal/journal"
+	"github.com/weir/weir/internal/clock"
 )
 
 // name is that of every pipeline here.
@@ -99,7 +99,7 @@ func keepSubmitting(tb testing.TB, c *client.Client, audit *chaos.Audit, every t
 	ctx, cancel := context.WithCancel(tb.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
-		for next := time.Now(); journal.Sleep(ctx, time.Until(next)); {
+		for next := time.Now(); clock.Sleep(ctx, time.Until(next)); {
 			next = time.Now().Add(every)
 			_ = submit(tb.Context(), c, audit, batch())
 		}

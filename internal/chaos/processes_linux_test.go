@@ -15,8 +15,8 @@ import (
 
 	"github.com/weir/weir/internal/chaos"
 	"github.com/weir/weir/internal/client"
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/jobtest"
-	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/pkg/msg"
 )
 
@@ -161,7 +161,7 @@ func (c *campaign) pileUp() {
 }
 
 func (c *campaign) linger() {
-	journal.Sleep(c.t.Context(), time.Duration(c.random.Int64N(int64(time.Second))))
+	clock.Sleep(c.t.Context(), time.Duration(c.random.Int64N(int64(time.Second))))
 }
 
 func (c *campaign) report() {

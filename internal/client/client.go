@@ -20,7 +20,7 @@ import (
 
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/journal"
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/pkg/msg"
 )
 
@@ -83,9 +83,6 @@ func New(nc *nats.Conn, pipeline string, patience time.Duration) (_ *Client, err
 // Roam lets the client move its connection off a broker through which the pipeline does not answer.
 // That disturbs whoever shares the connection. It must be called before any request.
 func (c *Client) Roam() { c.mover = &broker.Mover{} }
-
-// Pipeline is the pipeline's name.
-func (c *Client) Pipeline() string { return string(c.subjects) }
 
 // Close ends every call with [ErrClosed].
 func (c *Client) Close() {
@@ -203,14 +200,14 @@ func (c *Client) persist(ctx context.Context, role string, try func() error) err
 		case c.mover != nil:
 			c.mover.Unanswered(c.conn, began)
 		}
-		if !journal.Sleep(ctx, pause) {
+		if !clock.Sleep(ctx, pause) {
 			return context.Cause(ctx)
 		}
 	}
 }
 
 func (c *Client) unavailable(role string, cause error) error {
-	return api.Unavailable.Errorf("no %s of pipeline %q is available: %v", role, c.Pipeline(), cause).After(time.Second)
+	return api.Unavailable.Errorf("no %s of pipeline %q is available: %v", role, string(c.subjects), cause).After(time.Second)
 }
 
 // ask makes a JSON request, and reads its answer.

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/internal/report"
 	"github.com/weir/weir/pkg/job"
@@ -84,7 +85,7 @@ func (c *Client) Status(ctx context.Context) (*api.Status, error) {
 func OnlyPipeline(ctx context.Context, nc *nats.Conn) (string, error) {
 	const patience, pause = 3 * time.Second, 50 * time.Millisecond
 	names, err := pipelines(ctx, nc)
-	for giveUp := time.Now().Add(patience); err == nil && len(names) == 0 && time.Now().Before(giveUp) && journal.Sleep(ctx, pause); {
+	for giveUp := time.Now().Add(patience); err == nil && len(names) == 0 && time.Now().Before(giveUp) && clock.Sleep(ctx, pause); {
 		names, err = pipelines(ctx, nc)
 	}
 	switch {

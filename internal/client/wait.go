@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/api"
-	"github.com/weir/weir/internal/journal"
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/pkg/job"
 )
 
@@ -135,7 +135,7 @@ func (c *Client) watch(jobs []watched) {
 		if err = w.await(c.alive, w.taken, resendAfter); err != nil {
 			w.stop()
 		}
-		if busy := (*api.Error)(nil); errors.As(err, &busy) && busy.Code == api.Refused && journal.Sleep(c.alive, busy.RetryAfter) {
+		if busy := (*api.Error)(nil); errors.As(err, &busy) && busy.Code == api.Refused && clock.Sleep(c.alive, busy.RetryAfter) {
 			return api.Unavailable.Errorf("%v", err)
 		}
 		return err

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/weir/weir/internal/journal"
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/pkg/msg"
 )
@@ -26,7 +26,7 @@ func (t *term) archive(ctx context.Context) {
 		for i := range shelves {
 			if err := shelves[i].tend(ctx); err != nil && ctx.Err() == nil {
 				t.log.Log.Warn().Err(err).Msg("ended jobs could not be archived; trying again")
-				journal.Sleep(ctx, trimArchiveEvery)
+				clock.Sleep(ctx, trimArchiveEvery)
 			}
 		}
 	}

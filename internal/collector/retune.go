@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/internal/shares"
@@ -47,7 +48,7 @@ func (t *term) retune(ctx context.Context) {
 				t.log.Log.Debug().Str("server", r.Server).Interface("shares", r.Weights).Msg("sending shares for a new load")
 				t.outbox.Add(r)
 			}
-			journal.Sleep(ctx, restPerSearch*time.Since(began))
+			clock.Sleep(ctx, restPerSearch*time.Since(began))
 		case <-ctx.Done():
 			return
 		}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/internal/ledger"
 )
@@ -30,7 +31,7 @@ func (t *term) sweep(ctx context.Context) {
 	s := &sweeper{term: t, claimed: map[string]bool{}, troubled: time.Now()}
 	defer s.watchClaims()()
 	swept := time.Now()
-	for journal.Sleep(ctx, sweepCheckEvery) {
+	for clock.Sleep(ctx, sweepCheckEvery) {
 		usage, err := t.log.ValueUsage(ctx)
 		if err == nil && usage.Bytes > 0 && (usage.Over(crowded) || time.Since(swept) > sweepEvery) {
 			swept, err = time.Now(), s.sweepOnce(ctx, usage)

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/journal"
 )
 
@@ -51,7 +52,7 @@ func (t *trimmer) run(ctx context.Context) {
 	for range t.replica.Pace(ctx, trimEvery, trimDelay) {
 		if err := t.tend(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, journal.ErrOvertaken) {
 			t.log.Log.Warn().Err(err).Msg("the log could not be trimmed; trying again")
-			journal.Sleep(ctx, trimDelay)
+			clock.Sleep(ctx, trimDelay)
 		}
 	}
 }

@@ -24,7 +24,7 @@ type meter interface {
 
 // SetShares replaces a server's weights for flows, from the next Dispatch on. They also hold if the
 // server is hosted later. A flow with no weight has 1.
-func (e *Engine) SetShares(server string, weights map[string]float64, _ job.Time) {
+func (e *Engine) SetShares(server string, weights map[string]float64) {
 	s := e.servers[server]
 	if s == nil {
 		return

@@ -59,7 +59,7 @@ func TestFluidSharingFollowsEvents(t *testing.T) {
 		at6ms func(*stage)
 		want  []string
 	}{
-		"new shares":   {func(s *stage) { s.SetShares("s", map[string]float64{"a": 0, "b": math.NaN()}, s.now) }, []string{"b 15ms", "a 24ms"}},
+		"new shares":   {func(s *stage) { s.SetShares("s", map[string]float64{"a": 0, "b": math.NaN()}) }, []string{"b 15ms", "a 24ms"}},
 		"a cancel":     {func(s *stage) { s.End(1) }, []string{"b 15ms"}},
 		"a handler":    {func(s *stage) { s.inject("x", 1) }, []string{"a 15ms", "b 24ms", "x 36ms"}},
 		"a hold":       {func(s *stage) { s.Hold(s.Server("s"), true); s.inject("c", 1) }, []string{"a 15ms", "b 24ms"}},
@@ -79,8 +79,8 @@ func TestFluidSharingFollowsEvents(t *testing.T) {
 func TestSharesHoldForAServerHostedLater(t *testing.T) {
 	s := sharing(t, "")
 	s.Drop(s.Server("s"))
-	s.SetShares("s", map[string]float64{"b": 3}, 0)
-	s.SetShares("unknown", nil, 0)
+	s.SetShares("s", map[string]float64{"b": 3})
+	s.SetShares("unknown", nil)
 	s.Host(s.Server("s"), 0)
 	s.inject("a", 1)
 	s.inject("b", 1)
@@ -110,9 +110,9 @@ func TestHandlersShareByMeasuredTime(t *testing.T) {
 		s.shareOfX(time.Second, 0)
 		s.inject("x", 1000*workers, ms, 40*ms)
 		s.shareOfX(4*time.Second, 0.75)
-		s.SetShares("s", map[string]float64{"x": 1e-20, "y": 4e-20}, s.now)
+		s.SetShares("s", map[string]float64{"x": 1e-20, "y": 4e-20})
 		s.shareOfX(9*time.Second, 0.2)
-		s.SetShares("s", map[string]float64{"y": 0}, s.now)
+		s.SetShares("s", map[string]float64{"y": 0})
 		s.shareOfX(12*time.Second, 1)
 		if s.until(time.Hour); len(s.outcomes) != len(s.jobs) {
 			t.Errorf("%d of %d jobs ended", len(s.outcomes), len(s.jobs))

@@ -10,7 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/weir/weir/pkg/msg"
+	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/clock"
 )
 
 // exchange is one attempt's conversation with workers. All that they say comes to one inbox:
@@ -74,8 +75,8 @@ func (x *exchange) place(ctx context.Context) (*nats.Msg, error) {
 		if !errors.Is(err, errBusy) && !errors.Is(err, nats.ErrNoResponders) {
 			return reply, err
 		}
-		if err := pause(ctx, wait); err != nil {
-			return nil, err
+		if !clock.Sleep(ctx, wait) {
+			return nil, ctx.Err()
 		}
 	}
 	return nil, ErrUnavailable
@@ -149,7 +150,7 @@ func (x *exchange) notFetched() error {
 // hear takes one message from the inbox. It returns nothing if the worker is still at the task.
 func (x *exchange) hear(m *nats.Msg) (reply *nats.Msg, err error) {
 	switch {
-	case msg.Reserved(m.Reply):
+	case broker.Reserved(m.Reply):
 		return nil, finalf("its reply subject may not begin with \"weir.\" or \"$\"")
 	case hasHeader(m, headerHeartbeat):
 		var ok bool

@@ -144,7 +144,7 @@ func (p *publisher) message(req *Request) (*nats.Msg, error) {
 			return nil, err
 		}
 		msg.Header.Set(contentType, typeOf(msg.Data))
-	} else if v := req.input(); v.Binary {
+	} else if v := req.Input(); v.Binary {
 		msg.Data = v.Bytes
 		msg.Header.Set(contentType, typeBytes)
 	} else {
@@ -152,19 +152,6 @@ func (p *publisher) message(req *Request) (*nats.Msg, error) {
 		msg.Header.Set(contentType, typeJSON)
 	}
 	return msg, p.headers.fill(req, msg.Header.Set)
-}
-
-// input is what a task publishes if it has no body.
-func (r *Request) input() job.Value {
-	switch {
-	case r.Item != nil:
-		return *r.Item
-	case len(r.Inputs) == 0:
-		return r.Data
-	case len(r.Inputs) == 1:
-		return r.Inputs[0].Value
-	}
-	return job.Value{Bytes: r.appendInputs(nil)}
 }
 
 // send returns no acknowledgement if no stream holds the subject.

@@ -37,6 +37,19 @@ func (r *Request) openJSON() []byte {
 	return dst
 }
 
+// Input is the one value that a Go function takes, or that a task publishes if it has no body.
+func (r *Request) Input() job.Value {
+	switch {
+	case r.Item != nil:
+		return *r.Item
+	case len(r.Inputs) == 0:
+		return r.Data
+	case len(r.Inputs) == 1:
+		return r.Inputs[0].Value
+	}
+	return job.Value{Bytes: r.appendInputs(nil)}
+}
+
 func (r *Request) appendInputs(dst []byte) []byte {
 	dst = append(dst, '{')
 	for i, in := range r.Inputs {

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/pkg/pipeline"
 )
 
@@ -133,19 +134,10 @@ func hasHeader(m *nats.Msg, name string) bool {
 
 // unavailable waits a little, and then hands the task back because of trouble with the broker.
 func unavailable(ctx context.Context, cause error) error {
-	if err := pause(ctx, 200*time.Millisecond); err != nil {
-		return err
-	}
-	return &reworded{cause.Error(), ErrUnavailable}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
+	if !clock.Sleep(ctx, 200*time.Millisecond) {
 		return ctx.Err()
 	}
+	return &reworded{cause.Error(), ErrUnavailable}
 }
 
 // denied reports the broker's refusal of a subject, which comes apart from any answer. before is

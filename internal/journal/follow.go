@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/zeebo/xxh3"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/pkg/msg"
 )
 
@@ -35,7 +36,7 @@ func (r *Reader) Follow(ctx context.Context, apply func(Commit)) error {
 	for {
 		consumer, err := r.subscribe(ctx)
 		if err == nil {
-			if err = r.consume(ctx, consumer, apply); !permanent(err) && Sleep(ctx, shortestPause) {
+			if err = r.consume(ctx, consumer, apply); !permanent(err) && clock.Sleep(ctx, shortestPause) {
 				r.log.Log.Debug().Err(err).Msg("subscribing to the log again")
 				continue
 			}
@@ -159,7 +160,7 @@ func (r *Reader) watch(ctx context.Context) error {
 		position, end     uint64
 		answered, missing = time.Now(), time.Time{}
 	)
-	for pause := watchEvery; Sleep(ctx, pause); {
+	for pause := watchEvery; clock.Sleep(ctx, pause); {
 		before := position
 		r.Lock()
 		position = r.position.Seq

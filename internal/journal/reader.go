@@ -12,6 +12,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/msg"
 )
@@ -135,7 +136,7 @@ func (r *Reader) Sync(ctx context.Context) error {
 // Then it pauses, and yields again. It ends when ctx is done.
 func (r *Reader) Pace(ctx context.Context, pause, idle time.Duration) func(yield func() bool) {
 	return func(yield func() bool) {
-		for Sleep(ctx, pause) {
+		for clock.Sleep(ctx, pause) {
 			r.Lock()
 			seen := r.position.Seq
 			r.Unlock()

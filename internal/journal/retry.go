@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/pkg/msg"
 )
 
@@ -54,7 +55,7 @@ func (l *Log) persist(ctx context.Context, doing string, try func(context.Contex
 			l.Log.Warn().Err(advise(err)).Msgf("still %s", doing)
 			warn = now.Add(warnEvery)
 		}
-		if !Sleep(ctx, pause) {
+		if !clock.Sleep(ctx, pause) {
 			return fmt.Errorf("%w (last error: %w)", context.Cause(ctx), advise(err))
 		}
 	}
@@ -125,14 +126,4 @@ func advise(err error) error {
 		}
 	}
 	return err
-}
-
-// Sleep waits for d, and reports false if ctx is done first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }

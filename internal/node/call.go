@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/handler"
 	"github.com/weir/weir/internal/journal"
@@ -95,7 +96,7 @@ func (a *attempt) cannotLoad(err error) ending {
 	if errors.Is(err, journal.ErrGone) {
 		return final("%w", err)
 	}
-	journal.Sleep(a, troubleDelay)
+	clock.Sleep(a, troubleDelay)
 	return ending{postponed: true}
 }
 
@@ -218,7 +219,7 @@ func (a *attempt) store(result engine.Result) ending {
 		if result.Output, err = a.node.log.Values.Store(a, output); err == nil {
 			return ending{Result: result}
 		}
-		if time.Now().After(giveUp) || !journal.Sleep(a, troubleDelay) {
+		if time.Now().After(giveUp) || !clock.Sleep(a, troubleDelay) {
 			return failure(err)
 		}
 	}

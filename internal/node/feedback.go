@@ -6,7 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/weir/weir/internal/journal"
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/pkg/msg"
 )
 
@@ -30,7 +30,7 @@ func (n *Node) exchangeFeedback(ctx context.Context) error {
 	}
 	for {
 		n.await(ctx, func() bool { return len(n.engine.Informants()) > 0 })
-		if !journal.Sleep(ctx, max(n.log.Clock.Real(n.engine.FeedbackEvery()), shortestFeedback)) {
+		if !clock.Sleep(ctx, max(n.log.Clock.Real(n.engine.FeedbackEvery()), shortestFeedback)) {
 			return nil
 		}
 		for _, f := range n.feedback() {

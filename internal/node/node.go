@@ -58,8 +58,8 @@ type Node struct {
 	// alarm is nil unless the node is running.
 	alarm *clock.Alarm
 	// bySlot and byServer hold the servers that the node owns.
-	bySlot   map[string]*tenure
-	byServer map[*engine.Server]*tenure
+	bySlot   map[string]*term
+	byServer map[*engine.Server]*term
 	attempts map[*engine.Task]*attempt
 	// starting holds the attempts that the engine has begun since the lock was taken.
 	starting []*attempt
@@ -75,7 +75,7 @@ type Node struct {
 func New(r *replica.Replica, cfg Config) (*Node, error) {
 	n := &Node{
 		Config: cfg, replica: r, log: r.Log, retuned: shares.Retuned(cfg.Pipeline),
-		bySlot: map[string]*tenure{}, byServer: map[*engine.Server]*tenure{}, attempts: map[*engine.Task]*attempt{},
+		bySlot: map[string]*term{}, byServer: map[*engine.Server]*term{}, attempts: map[*engine.Task]*attempt{},
 	}
 	var err error
 	n.engine, err = engine.New(engine.Config{Pipeline: cfg.Pipeline, Flows: cfg.Flows, Driver: effects{n}, Runner: effects{n}})
@@ -223,7 +223,7 @@ func (n *Node) apply(e ledger.Event) {
 		n.engine.End(e.Job.Seq)
 	case ledger.Noted:
 		if sent, ok := e.Record.(*msg.Shares); ok && n.retuned[sent.Server] > 0 {
-			n.engine.SetShares(sent.Server, sent.Weights, n.now)
+			n.engine.SetShares(sent.Server, sent.Weights)
 		}
 	}
 }

@@ -21,8 +21,8 @@ const (
 	tendEvery, idleTendEvery = 250 * time.Millisecond, 2 * time.Second
 )
 
-// tenure is one period in which the node owns a server.
-type tenure struct {
+// term is one period in which the node owns a server.
+type term struct {
 	server *engine.Server
 	slot   string
 	epoch  uint64
@@ -57,7 +57,7 @@ func (n *Node) checkHandlers(server string) error {
 
 // serve runs a server from a claim until ctx is done or the claim is lost.
 func (n *Node) serve(ctx context.Context, s *engine.Server, slot string, w *journal.Writer, ready func()) error {
-	t := &tenure{server: s, slot: slot, epoch: w.Epoch()}
+	t := &term{server: s, slot: slot, epoch: w.Epoch()}
 	t.outbox = &journal.Outbox{
 		Writer:    w,
 		Echo:      true,
@@ -88,7 +88,7 @@ func (n *Node) serve(ctx context.Context, s *engine.Server, slot string, w *jour
 }
 
 // adopt gives the engine the server's part of every pending job.
-func (n *Node) adopt(t *tenure, w *journal.Writer) {
+func (n *Node) adopt(t *term, w *journal.Writer) {
 	n.replica.Lock()
 	defer n.replica.Unlock()
 	if w.Context().Err() != nil {
@@ -102,7 +102,7 @@ func (n *Node) adopt(t *tenure, w *journal.Writer) {
 		}
 		n.bySlot[t.slot], n.byServer[t.server] = t, t
 		if weights := n.replica.Shares[t.server.Name]; weights != nil && n.retuned[t.server.Name] > 0 {
-			n.engine.SetShares(t.server.Name, weights, n.now)
+			n.engine.SetShares(t.server.Name, weights)
 		}
 		n.engine.Host(t.server, lastOwned)
 		for _, j := range jobs {
@@ -122,8 +122,8 @@ func began(j *ledger.Job) job.Time {
 	return j.Round.Injected
 }
 
-// drop ends a tenure, if it has not ended. The lock is held.
-func (n *Node) drop(t *tenure) {
+// drop ends a term, if it has not ended. The lock is held.
+func (n *Node) drop(t *term) {
 	if n.bySlot[t.slot] == t {
 		delete(n.bySlot, t.slot)
 		delete(n.byServer, t.server)
@@ -132,21 +132,21 @@ func (n *Node) drop(t *tenure) {
 }
 
 // hold stops or restarts a server's dispatch. The lock is held.
-func (n *Node) hold(t *tenure) {
+func (n *Node) hold(t *term) {
 	if n.bySlot[t.slot] == t {
 		n.engine.Hold(t.server, t.draining || t.congested)
 	}
 }
 
 // throttle holds a server whose outcomes pile up. The lock is held.
-func (n *Node) throttle(t *tenure, uncommitted int) {
+func (n *Node) throttle(t *term, uncommitted int) {
 	if congested := uncommitted >= maxUncommitted; congested != t.congested {
 		t.congested = congested
 		n.hold(t)
 	}
 }
 
-func (n *Node) relieve(t *tenure) {
+func (n *Node) relieve(t *term) {
 	n.mu.Lock()
 	congested := t.congested
 	n.mu.Unlock()
@@ -155,7 +155,7 @@ func (n *Node) relieve(t *tenure) {
 	}
 }
 
-func (n *Node) status(t *tenure) *msg.Status {
+func (n *Node) status(t *term) *msg.Status {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	status := t.server.Status(n.now)

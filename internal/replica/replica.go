@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/archive"
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/internal/report"
@@ -117,7 +118,7 @@ func (r *Replica) Follow(ctx context.Context) error {
 // Tend does the chores that depend on time, until ctx is done.
 func (r *Replica) Tend(ctx context.Context) {
 	const every = 2 * time.Second
-	for journal.Sleep(ctx, every) {
+	for clock.Sleep(ctx, every) {
 		r.SetClock(ctx)
 		r.expire()
 	}

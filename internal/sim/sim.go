@@ -173,7 +173,7 @@ func (s *simulation) handle(e ledger.Event) {
 // retune does the collector's part. The search takes no simulated time.
 func (s *simulation) retune() {
 	for _, r := range s.watcher.Load().Tune() {
-		s.engine.SetShares(r.Server, r.Weights, s.now)
+		s.engine.SetShares(r.Server, r.Weights)
 		s.append(r)
 	}
 }

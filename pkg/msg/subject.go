@@ -63,12 +63,6 @@ func (s Subjects) CheckpointPart() string { return s.under("checkpoint.part") }
 // CheckpointHead stores the list of a checkpoint's pieces, once they are all there.
 func (s Subjects) CheckpointHead() string { return s.under("checkpoint.head") }
 
-// Reserved reports whether a subject is a pipeline's or the broker's. No reply may go to one: whoever
-// named it would be publishing there with the permissions of the process that answers.
-func Reserved(subject string) bool {
-	return strings.HasPrefix(subject, "weir.") || strings.HasPrefix(subject, "$")
-}
-
 // Token makes any name one token of a subject. Letters, digits, "-" and "_" stand for themselves.
 // Any other name, or one that is long or begins with "_", becomes "_" and 128 bits of its SHA-256.
 func Token(name string) string {

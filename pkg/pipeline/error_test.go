@@ -137,7 +137,7 @@ func TestValidateChecksWhatOnlyCodeCanGetWrong(t *testing.T) {
 		"links.0.bandwidth: is NaN":                            func(p *Pipeline) { p.Links[0].Bandwidth = math.NaN() },
 		"flows.flood: the name is used twice":                  func(p *Pipeline) { p.Flows[3].Name = "flood" },
 		"flows.flood.allowed_misses: is NaN":                   func(p *Pipeline) { p.Flows[2].AllowedMisses = math.NaN() },
-		"flows.flood.cost: the curve is a *qos.Linear":                   func(p *Pipeline) { p.Flows[2].Cost = (*qos.Linear)(nil) },
+		"flows.flood.cost: the curve is a *qos.Linear":         func(p *Pipeline) { p.Flows[2].Cost = (*qos.Linear)(nil) },
 		"flows.flood.arrivals.type: is 3":                      func(p *Pipeline) { p.Flows[2].Arrivals.Process = 3 },
 		`flows.flood.tasks.only.server: there is no server ""`: func(p *Pipeline) { p.Flows[2].Tasks[0].Server = "" },
 		"flows.flood.tasks.only: the name is used twice":       func(p *Pipeline) { p.Flows[2].Tasks = append(p.Flows[2].Tasks, p.Flows[2].Tasks...) },

@@ -139,6 +139,13 @@ func TestWhatIsNotProvedIsNotClaimed(t *testing.T) {
 		"overtaking": {
 			gate(0.5, "deadline:preempt=1ms,guard=1s") + "servers: {x: {workers: 2}, y: {}}" + strings.Replace(loop, "2ms", "2ms, handler: h", 1), "again and again", "take preempt",
 		},
+		"preemption at a limit": {
+			gate(0.3, "deadline:preempt=1ms") + "servers: {x: {limit: 1/1ms}, y: {limit: 1/1ms}}" + loop, "again and again", `on "x", "y", and use lis`,
+		},
+		"background at a limit": {
+			gate(1, "deadline:preempt=1ms") + "servers: {x: {limit: 1/1ms}, y: {}}" + strings.Replace(line, "{f:", "{g: {background: true, tasks: {a: {server: x, time: 1ms}}}, f:", 1),
+			"can reach 1.5,", "take preempt",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := check(t, c.file)

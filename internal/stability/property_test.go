@@ -9,9 +9,11 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/jobtest"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/internal/sim"
 	"github.com/weir/weir/internal/stability"
@@ -309,4 +311,42 @@ func TestPeriodicArrivalsKeepTheGuaranteeThatTheyImply(t *testing.T) {
 		w.try(t, must(stability.Check(p))(t), sim.Config{Pipeline: p, Flows: flows, Workload: load, Seed: uint64(seed)})
 	}
 	w.saw(t, "B", "C", "C'", "E", "Theorem 3")
+}
+
+// breaks runs a trace through the simulator, against whatever guarantee it is given.
+func breaks(t *testing.T, c jobtest.Case, script jobtest.Script, rate float64) {
+	t.Helper()
+	r := must(stability.Examine(t.Context(), stability.Subject{Pipeline: c.Pipeline, Flows: c.Flows, Trace: script, Rate: rate}))(t)
+	newWitness().try(t, r, sim.Config{Pipeline: c.Pipeline, Flows: c.Flows, Workload: script})
+}
+
+// alike writes n tasks, each with the keys given for its number.
+func alike(name string, n int, keys func(i int) string) string {
+	var tasks []string
+	for i := range n {
+		tasks = append(tasks, fmt.Sprintf("%s%d: {%s}", name, i, keys(i)))
+	}
+	return strings.Join(tasks, ", ")
+}
+
+// The later job's tasks pause one another. Then one of them goes on whenever a short task of the
+// older job has used up the limit.
+func TestPausedTasksThatGoOnAtTheLimitBreakNoGuarantee(t *testing.T) {
+	older := alike("t", 8, func(i int) string { return "server: x, delay: 201ms, time: " + [...]string{"100us", "20ms"}[i/4] })
+	later := alike("t", 4, func(i int) string { return fmt.Sprintf("server: x, time: 20ms, delay: %dms", 8-2*i) })
+	c := jobtest.Parse(t, "servers: {x: {limit: 1/1ms, policy: 'deadline:preempt=1h,guard=1ms'}}\n"+
+		"flows: {older: {tasks: {"+older+"}}, later: {tasks: {"+later+"}}}")
+	breaks(t, c, jobtest.Script{c.Job("older", "1", 0, ""), c.Job("later", "2", job.Time(191*ms), "")}, 1)
+}
+
+// The gate never charges for the instances, so they cannot make up for the other tasks' dispatch.
+func TestInstancesThatAreSkippedBreakNoGuarantee(t *testing.T) {
+	short := alike("t", 20, func(int) string { return "server: y, time: 100us" })
+	c := jobtest.Parse(t, "bound: {rate: 0.75, burst: 12ms}\npolicy: lis\noverhead: {dispatch: 1ms}\nflows: {f: {tasks: {"+short+`,
+  a: {server: x, time: 10ms, outcomes: {hit: 1, miss: 0}}, b: {server: y, time: 10ms, when: {a: miss}, each: {of: a, max: 10}}}}}`)
+	var script jobtest.Script
+	for i := range 400 {
+		script = append(script, c.Job("f", fmt.Sprint(i), 0, ""))
+	}
+	breaks(t, c, script, 0)
 }

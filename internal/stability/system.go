@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/pkg/job"
@@ -160,13 +161,16 @@ func (s *server) guard() float64 {
 	return unlimited
 }
 
+func (s *server) unguarded() bool { return s.guard() == unlimited }
+
 // interrupts reports whether a task that has started may have to wait again.
 func (s *server) interrupts() bool { return s.spec.Preempt > 0 || s.spec.Name == "shares" }
 
-// overtakes reports whether a paused task can lose its worker, again and again, to one that ranks
-// lower: one that began on another worker, and cannot be paused or has used up the limit.
+// overtakes reports whether a task can wait, again and again, for one that ranks lower: a handler
+// that began on another worker and cannot be paused, or a paused task that goes on while the limit
+// allows no start.
 func (s *server) overtakes() bool {
-	return s.spec.Preempt > 0 && s.Workers > 1 && (s.handlers || s.Limit.Count > 0)
+	return s.spec.Preempt > 0 && (s.Workers > 1 && s.handlers || s.Limit.Count > 0)
 }
 
 // first is the first server that foreground flows use and that has a property, or nil.
@@ -177,6 +181,11 @@ func (s *system) first(has func(*server) bool) *server {
 		}
 	}
 	return nil
+}
+
+// all lists the servers that foreground flows use and that have a property.
+func (s *system) all(has func(*server) bool) []*server {
+	return slices.DeleteFunc(slices.Clone(s.servers), func(at *server) bool { return !at.foreground || !has(at) })
 }
 
 // most is the greatest value among the servers that foreground flows use, or 0.

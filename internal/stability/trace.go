@@ -96,43 +96,65 @@ func (s *system) eachJob(ctx context.Context, visit func(*job.Job, []*server, []
 	return ctx.Err()
 }
 
-// run is what one job really does on one server.
+// run is what one job, or a part of one, really does on one server.
 type run struct {
 	use
 	// held is the work without the cost of starts.
 	held, starts float64
 }
 
-// runs counts every task in each round that the job takes. Like the gate, it counts skipped tasks too.
+func (r *run) add(part run) {
+	r.first, r.grown, r.work = r.first+part.first, r.grown+part.grown, r.work+part.work
+	r.held, r.starts, r.unseen = r.held+part.held, r.starts+part.starts, max(r.unseen, part.unseen)
+}
+
+// chargedAsOne sets unseen, for a run that the gate charges in full or not at all.
+func (r run) chargedAsOne() run {
+	charged := r.first + r.grown
+	r.unseen = share(max(r.work-charged, 0), charged)
+	return r
+}
+
+// runs counts every task in each round that the job takes, even one that is skipped. The gate then
+// charges only its first instance, so the others must not dilute the job's unseen work.
 func (s *system) runs(j *job.Job, g shape, servers []*server) []run {
-	runs := make([]run, len(servers))
+	runs, fans := make([]run, len(servers)), make([]run, len(servers))
 	for round := range roundsOf(j) {
 		for i := range g.Len() {
 			s.drawn = s.drawn || g.Task(i).Time.Kind != job.Constant
+			k, fan := g.ServerOf(i), run{}
 			for instance := range instancesOf(j, round, i) {
-				s.addInstance(j, g, job.Attempt{Round: round, Task: i, Instance: instance, Number: 1}, servers[g.ServerOf(i)], &runs[g.ServerOf(i)])
+				part := s.addInstance(j, g, job.Attempt{Round: round, Task: i, Instance: instance, Number: 1}, servers[k])
+				if instance == 0 {
+					runs[k].add(part)
+				} else {
+					fan.add(part)
+				}
 			}
+			fans[k].add(fan.chargedAsOne())
 		}
 	}
 	for k := range runs {
-		r := &runs[k]
-		r.work = r.held + r.starts*servers[k].startCost()
-		r.unseen = share(max(r.work-r.first-r.grown, 0), r.first+r.grown)
+		runs[k] = runs[k].chargedAsOne()
+		runs[k].add(fans[k])
 	}
 	return runs
 }
 
-func (s *system) addInstance(j *job.Job, g shape, a job.Attempt, at *server, r *run) {
+// addInstance takes in the attempts at one instance of a task, and returns what they do.
+func (s *system) addInstance(j *job.Job, g shape, a job.Attempt, at *server) (r run) {
 	if charge := float64(bound.Charge(j, a)); a.Round+a.Instance == 0 {
-		r.first += charge
+		r.first = charge
 	} else {
-		r.grown += charge
+		r.grown = charge
 	}
 	for last := lastAttempt(j, a).Number; a.Number <= last; a.Number++ {
 		takes := cut(g.Task(a.Task), float64(j.Takes(a)))
 		s.addAttempt(g, a.Task, at, takes, takes)
 		r.held, r.starts = r.held+takes+float64(s.Pipeline.Overhead.Dispatch), r.starts+1
 	}
+	r.work = r.held + r.starts*at.startCost()
+	return r
 }
 
 func lastAttempt(j *job.Job, a job.Attempt) job.Attempt {

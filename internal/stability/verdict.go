@@ -132,13 +132,13 @@ func (s *system) failedPremise() string {
 	case rate > 1, rate == 1 && s.cycle != nil:
 		return s.rateTooHigh(at, rate)
 	case s.first((*server).overtakes) != nil:
-		return fmt.Sprintf("server %q preempts on several workers and has handlers or a limit, so later jobs can hold up an old one again and again", s.first((*server).overtakes).Name)
+		return fmt.Sprintf("server %q preempts, and has a limit or handlers on several workers, so later jobs can hold up an old one again and again", s.first((*server).overtakes).Name)
 	}
-	at = s.first(func(at *server) bool { return at.guard() == unlimited })
+	at = s.first((*server).unguarded)
 	if s.cycle == nil {
 		return fmt.Sprintf("at a rate of exactly 1, %s without a guard on server %q needs tasks of more than 0s, and no preemption, shares, limit or each", at.spec.Name, at.Name)
 	}
-	if i := slices.IndexFunc(s.cycle, func(at *server) bool { return at.guard() == unlimited }); i >= 0 {
+	if i := slices.IndexFunc(s.cycle, (*server).unguarded); i >= 0 {
 		at = s.cycle[i]
 	}
 	return fmt.Sprintf("the topology has the cycle %s, and server %q runs %s without a guard", s.cycleText(), at.Name, at.spec.Name)
@@ -186,21 +186,20 @@ func quoted(servers []*server, between string) string {
 
 // mend finds the changes of policy and of rate with which a theorem holds.
 func (s *system) mend() string {
-	if at := s.first((*server).overtakes); at != nil && s.most(s.proof().rho) < 1 {
-		return fmt.Sprintf("take preempt from the policy of server %q", at.Name)
-	}
-	var unguarded []*server
-	for _, at := range s.servers {
-		if at.foreground && at.guard() == unlimited {
-			unguarded = append(unguarded, at)
-		}
-	}
+	asIs, guarded := s.proof(), proof{s, s.rate, 0}
+	unguarded, overtaking := s.all((*server).unguarded), s.all((*server).overtakes)
 	guard := "use lis, auto or any policy with guard=DURATION on " + quoted(unguarded, ", ")
+	if len(overtaking) > 0 && (s.most(asIs.rho) < 1 || !asIs.conserving()) {
+		fix := "take preempt from the policy on " + quoted(overtaking, ", ")
+		if s.cycle != nil && len(unguarded) > 0 {
+			fix += ", and " + guard
+		}
+		return fix
+	}
 	lower := "lower the bound's rate to "
 	if !s.gated() {
 		lower = "add workers, or slow the arrivals, until the rate is "
 	}
-	asIs, guarded := s.proof(), proof{s, s.rate, 0}
 	switch rate, guardedRate := asIs.highestRate(), guarded.highestRate(); {
 	case guardedRate == 0:
 		return "give the tasks there a least time above 0s"
@@ -241,6 +240,7 @@ func (s *system) conditions() []string {
 		{s.source == Assumed, "The pipeline must declare this bound."},
 		{s.source == Periodic, "Jobs must arrive as the flows' arrivals say. Only a declared bound limits submitted ones."},
 		{s.source == Measured, "Jobs must arrive within the bound that was measured, and pass no gate."},
+		{s.gated() && s.Trace != nil, "Only jobs like those of the trace are covered."},
 		{s.drawn, fmt.Sprintf("Times that the trace leaves to its flows were drawn with the seed %d.", s.Seed)},
 		{s.capped, "Tmax rests on the gate, which refuses a job that draws more than the burst."},
 		{s.first(func(at *server) bool { return at.handlers }) != nil, "Handlers must take their declared times, and not ask to be run again later."},

@@ -156,6 +156,22 @@ func TestWhatIsNotProvedIsNotClaimed(t *testing.T) {
 	}
 }
 
+func TestTheCycleThatIsNamedPassesSeveralServersIfOneDoes(t *testing.T) {
+	for route, want := range map[string]string{"x x y y x": "x y", "x x y z z y": "y z", "x y y z z": "y", "x y z": ""} {
+		servers := strings.Fields(route)
+		chain := alike("t", len(servers), func(i int) string {
+			if i == 0 {
+				return "time: 1ms, server: " + servers[i]
+			}
+			return fmt.Sprintf("time: 1ms, server: %s, after: [t%d]", servers[i], i-1)
+		})
+		r := check(t, "flows: {f: {tasks: {"+chain+"}}}")
+		if got := strings.Join(r.Cycle, " "); got != want || r.FeedForward != (want == "") || r.FeedForward != (r.Depth > 0) {
+			t.Errorf("the route %s has the cycle %q and the depth %d, want the cycle %q", route, got, r.Depth, want)
+		}
+	}
+}
+
 func TestTheFixMends(t *testing.T) {
 	lower, tried := regexp.MustCompile(`(; or )?lower the bound's rate to (.*)`), 0
 	for seed := range seeds(500) {

@@ -35,7 +35,8 @@ func (t *topology) links() []Link {
 	return links
 }
 
-// sort finds a cycle, or else the order and the depths.
+// sort finds a cycle, or else the order and the depths. A server that follows itself is the cycle
+// only if none passes through several, as that tells less of how jobs come back.
 func (t *topology) sort(servers []*server) {
 	const onPath = -1
 	var path []*server
@@ -51,6 +52,9 @@ func (t *topology) sort(servers []*server) {
 		s.depth, path = onPath, append(path, s)
 		depth := 1
 		for _, before := range s.after {
+			if before == s {
+				continue
+			}
 			if !visit(before) {
 				return false
 			}
@@ -62,8 +66,13 @@ func (t *topology) sort(servers []*server) {
 	}
 	for _, s := range servers {
 		if s.foreground && !visit(s) {
-			t.order, t.depth = nil, 0
-			return
+			break
 		}
+		if t.cycle == nil && t.edges[edge{s, s}] {
+			t.cycle = []*server{s}
+		}
+	}
+	if t.cycle != nil {
+		t.order, t.depth = nil, 0
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -62,11 +63,11 @@ func readCSV(in *input) error {
 }
 
 func (r *csvReader) row(cells []string, at place, fault error) error {
-	if r.rows++; r.rows == 1 {
-		return r.readHeader(cells, at)
-	}
-	if r.rows == 2 && r.header.takeUnits(cells) {
-		return nil
+	switch r.rows++; {
+	case r.rows == 1:
+		return placeError(r.in.pos(at), r.readHeader(cells))
+	case r.rows == 2 && r.header.takeUnits(cells):
+		return placeError(r.in.pos(at), r.header.checkUnits(cells))
 	}
 	r.times.pos = r.in.pos(at)
 	id := r.name(cells, colJob)
@@ -81,13 +82,13 @@ func (r *csvReader) row(cells []string, at place, fault error) error {
 	return csvRows.reject(r.in.importer, id, at, err)
 }
 
-func (r *csvReader) readHeader(cells []string, at place) (err error) {
+func (r *csvReader) readHeader(cells []string) (err error) {
 	r.header, err = parseHeader(cells)
-	if err = cmp.Or(err, r.header.check()); err != nil {
-		return &Error{r.in.pos(at), err}
+	if err = cmp.Or(err, r.header.check(), r.header.checkUnits(cells)); err != nil {
+		return err
 	}
 	for _, name := range r.header.unused() {
-		r.in.warn(Skipped, Pos{}, "the column "+quote(name))
+		r.in.warnByName(Skipped, "the column "+quote(name), "more columns")
 	}
 	return nil
 }
@@ -123,6 +124,14 @@ func (r *csvReader) name(cells []string, c column) string {
 	return cleanName(plainCell(r.cell(cells, c)))
 }
 
+// optionalName takes only a database's null for no name, since "NA" or "none" may be one.
+func (r *csvReader) optionalName(cells []string, c column) string {
+	if name := r.name(cells, c); name != `\N` && name != "NULL" {
+		return name
+	}
+	return ""
+}
+
 // spreadsheetErrors are what a spreadsheet saves for a formula that failed.
 var spreadsheetErrors = []string{"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"}
 
@@ -149,19 +158,26 @@ func (r *csvReader) parse(cells []string) (row csvRow, err error) {
 	}
 	row = csvRow{
 		task: r.name(cells, colTask), server: r.name(cells, colServer), after: r.name(cells, colAfter),
-		flow: r.name(cells, colFlow), key: r.name(cells, colKey), priority: r.cell(cells, colPriority), expect: unset,
+		flow: r.optionalName(cells, colFlow), key: r.optionalName(cells, colKey), expect: unset,
+	}
+	if text := r.cell(cells, colPriority); !isNothing(text) {
+		priority, err := parseInteger(text, math.MinInt32, math.MaxInt32)
+		if err != nil {
+			return row, fmt.Errorf("priority: %w", err)
+		}
+		row.priority = strconv.Itoa(priority)
 	}
 	for _, f := range [...]struct {
 		column column
 		d      *time.Duration
 	}{{colTime, &row.takes}, {colExpect, &row.expect}, {colDelay, &row.delay}, {colTarget, &row.target}} {
-		if text := r.cell(cells, f.column); text != "" && (f.column == colTime || !isNothing(text)) {
+		if text := r.cell(cells, f.column); f.column == colTime || !isNothing(text) {
 			if *f.d, err = r.times.duration(text, r.header.unit[f.column]); err != nil {
 				return row, fmt.Errorf("%s: %w", columnNames[f.column], err)
 			}
 		}
 	}
-	if text := r.cell(cells, colAt); text != "" {
+	if text := r.cell(cells, colAt); !isNothing(text) {
 		if row.at, row.clock, err = r.times.instant(text, r.header.unit[colAt]); err != nil {
 			return row, fmt.Errorf("at: %w", err)
 		}
@@ -171,7 +187,7 @@ func (r *csvReader) parse(cells []string) (row csvRow, err error) {
 
 // isNothing reports whether text is how a database or a person writes an empty cell.
 func isNothing(text string) bool {
-	return slices.Contains([]string{"-", "–", "—", `\N`, "NULL", "null", "NA", "N/A", "n/a", "None", "none"}, text)
+	return slices.Contains([]string{"", "-", "–", "—", `\N`, "NULL", "null", "NA", "N/A", "n/a", "None", "none"}, text)
 }
 
 func joinRows(im *importer, d *draft, rows []placed[csvRow]) error {
@@ -199,11 +215,7 @@ func joinRows(im *importer, d *draft, rows []placed[csvRow]) error {
 		}
 	}
 	d.At, d.clock, d.Flow, d.Key, d.Target = all.at, all.clock, all.flow, all.key, all.target
-	if all.priority != "" && !isNothing(all.priority) {
-		priority, err := parseInteger(all.priority, math.MinInt32, math.MaxInt32)
-		if err != nil {
-			return errorAt(d.Pos, "job %s: priority: %w", quote(d.ID), err)
-		}
+	if priority, err := strconv.Atoi(all.priority); err == nil {
 		d.Priority = &priority
 	}
 	return nil

@@ -140,6 +140,17 @@ func (h *header) check() error {
 	return nil
 }
 
+// checkUnits finds a unit whose µ was saved in a legacy encoding or as "?". Without it the unit
+// would pass for seconds. cells are those that the units were read from.
+func (h *header) checkUnits(cells []string) error {
+	for c, i := range h.index {
+		if h.unit[c] != 0 && i < len(cells) && strings.ContainsAny(cells[i], "?\ufffd") {
+			return fmt.Errorf("the unit in %s has a character that cannot be read; write us for µs, or save the file as UTF-8", quote(cells[i]))
+		}
+	}
+	return nil
+}
+
 // takeUnits reads a row that gives only the units of the columns above it.
 func (h *header) takeUnits(cells []string) bool {
 	unit, found := h.unit, false

@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -32,6 +33,7 @@ func TestCSVAsPeopleSaveIt(t *testing.T) {
 		"first row only":  replace("1s,8ms,заказ", ",8ms,", "1s,1ms", "2s,1ms"),
 		"other columns":   replace("after\n", "after,note\n", ",,\n", ",NULL,NULL,x\n"),
 		"totals and more": csvSample + "# checked\n---,---\nTotal,,,,1261.5ms\njob,task,server,at,time,flow,delay,after\n",
+		"nulls":           replace("after\n", "after,key,priority\n", "1s,8ms,заказ,1ms,auth", `NULL,8ms,\N,1ms,auth,NULL,NA`, "заказ,,\n", "заказ,,,k,3\n", "=query\n", "=query,,3.0\n"),
 		"safe cells":      replace(",=query", ",'=query"),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -60,6 +62,35 @@ func TestCSVHeaderFaults(t *testing.T) {
 		_, err := openText(t, "Title\n"+header+"\n", Options{})
 		wantFault(t, err, 2, want)
 	}
+}
+
+// Read without its µ, the unit would be seconds.
+func TestAUnitThatLostALetterInSavingIsRefused(t *testing.T) {
+	for _, unit := range []string{"\xb5s", "?s", "\ufffds"} {
+		_, err := openText(t, "job,task,server,at,time ("+unit+")\n1,a,s,0,500\n", Options{})
+		wantFault(t, err, 1, "UTF-8")
+		_, err = openText(t, "job,task,server,at,time\n,,,s,"+unit+"\n1,a,s,0,500\n", Options{SkipBad: true})
+		wantFault(t, err, 2, "UTF-8")
+	}
+}
+
+func TestManyUnusedColumnsHideNoOtherWarning(t *testing.T) {
+	header := "job,task,server,at,time"
+	for i := range 200 {
+		header += fmt.Sprint(",extra", i)
+	}
+	tr := mustOpen(t, header+"\n1,a,s,0,1s\nTotal,,,,1s\n", Options{})
+	wantWarning(t, tr, Skipped, `the column "extra0"`, 0)
+	wantWarning(t, tr, Skipped, "more columns", 0)
+	wantWarning(t, tr, Skipped, "a row of totals", 1)
+}
+
+func TestAUnixTimeInAnotherUnitThanTheGivenIsPointedOut(t *testing.T) {
+	const header = "job,task,server,at,time\n"
+	tr := mustOpen(t, header+"1,a,s,1710505800,5\n2,a,s,1710505801,5\n", Options{Unit: ms})
+	wantWarning(t, tr, Note, "looks like a Unix time in units of 1s", 1)
+	tr = mustOpen(t, header+"1,a,s,0,5\n2,a,s,1710505801,5\n", Options{Unit: time.Nanosecond})
+	wantEqual(t, "warnings about offsets that grow so large", len(tr.Summary().Warnings), 0)
 }
 
 func TestABrokenRowTakesItsJobWithIt(t *testing.T) {

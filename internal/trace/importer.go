@@ -62,8 +62,9 @@ type importer struct {
 
 	warnings     []Warning
 	warningIndex map[string]int
-	broken       int64
-	firstBroken  *Error
+	// named counts the warnings that quote the input, and broken the records that were tolerated.
+	named, broken int64
+	firstBroken   *Error
 }
 
 func newImporter(ctx context.Context, opts Options) *importer {
@@ -234,13 +235,10 @@ func (im *importer) tolerate(e *Error) error {
 }
 
 // warn counts one more case of what text describes. The zero Pos means the whole input.
+// Each text is kept, so none may quote the input: that is for warnByName.
 func (im *importer) warn(kind WarningKind, pos Pos, text string) {
-	const mostKinds = 100
 	i, known := im.warningIndex[text]
 	if !known {
-		if len(im.warningIndex) == mostKinds {
-			return
-		}
 		i = len(im.warnings)
 		im.warningIndex[text] = i
 		im.warnings = append(im.warnings, Warning{Kind: kind, Text: text, First: pos})
@@ -250,6 +248,17 @@ func (im *importer) warn(kind WarningKind, pos Pos, text string) {
 			w.First = pos
 		}
 	}
+}
+
+// warnByName gives a warning whose text quotes the input. Past a limit, rest stands for all others.
+func (im *importer) warnByName(kind WarningKind, text, rest string) {
+	const mostNamed = 50
+	if _, known := im.warningIndex[text]; !known {
+		if im.named++; im.named > mostNamed {
+			text = rest
+		}
+	}
+	im.warn(kind, Pos{}, text)
 }
 
 func (im *importer) emptyError(sources []source) error {

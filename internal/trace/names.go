@@ -45,7 +45,7 @@ func (im *importer) warnOfLookalikes(kind string, names []string) {
 	for _, name := range names {
 		folded := strings.ToLower(strings.TrimRight(norm.NFKC.String(name), "."))
 		if other, ok := seen[folded]; ok {
-			im.warn(Note, Pos{}, fmt.Sprintf("%s and %s look alike, but are two %s", quote(other), quote(name), kind))
+			im.warnByName(Note, fmt.Sprintf("%s and %s look alike, but are two %s", quote(other), quote(name), kind), "more "+kind+" look alike")
 		}
 		seen[folded] = name
 	}

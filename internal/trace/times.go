@@ -42,6 +42,8 @@ type timeParser struct {
 	marks *decimalMarks
 	// dates is "dmy" or "mdy" once the options or a date have settled it.
 	dates string
+	// begun is true once an arrival has been read.
+	begun bool
 }
 
 func newTimeParser(im *importer) *timeParser { return &timeParser{im: im, dates: im.opts.Dates} }
@@ -140,11 +142,17 @@ func scale(number string, unit time.Duration) (d time.Duration, ok bool) {
 
 // instant reads an arrival: an offset, a date and time, or a Unix time.
 func (p *timeParser) instant(text string, unit time.Duration) (job.Time, clock, error) {
-	if looksLikeDate(text) {
+	first := !p.begun
+	if p.begun = true; looksLikeDate(text) {
 		return p.timestamp(text)
 	}
-	if at, ok := p.unixTime(text, cmp.Or(unit, p.im.opts.Unit)); ok {
+	switch at, found := unixTime(text); {
+	case found == 0:
+	case found == cmp.Or(unit, p.im.opts.Unit, found):
+		p.im.warn(Note, Pos{}, "arrivals that are bare numbers were read as Unix times, in units of "+found.String())
 		return at, utcClock, nil
+	case first && unit == 0: // later offsets may simply have grown so large
+		p.im.warn(Note, p.pos, fmt.Sprintf("an arrival that looks like a Unix time in units of %v was read as an offset in those of --unit", found))
 	}
 	d, err := p.length(text, unit)
 	if err == nil && job.Time(d) > latest {
@@ -153,19 +161,18 @@ func (p *timeParser) instant(text string, unit time.Duration) (job.Time, clock, 
 	return job.Time(d), offsetClock, err
 }
 
-// unixTime reads a bare number that is a time from 2001 to 2100 in the given unit or, if that is
-// 0, in any. No two units overlap.
-func (p *timeParser) unixTime(text string, given time.Duration) (job.Time, bool) {
+// unixTime reads a bare number that is a time from 2001 to 2100 in some unit, which is otherwise 0.
+// No two units overlap.
+func unixTime(text string) (at job.Time, unit time.Duration) {
 	const from, to = 1e18, 4.1e18
 	if len(text) < len("1000000000") || strings.HasSuffix(text, "s") {
-		return 0, false
+		return 0, 0
 	}
 	number := strings.Replace(strings.TrimSpace(text), ",", ".", 1)
 	for _, unit := range [...]time.Duration{time.Second, time.Millisecond, time.Microsecond, time.Nanosecond} {
-		if d, ok := scale(number, unit); ok && d >= from && d < to && (given == 0 || unit == given) {
-			p.im.warn(Note, Pos{}, "arrivals that are bare numbers were read as Unix times, in units of "+unit.String())
-			return job.Time(d), true
+		if d, ok := scale(number, unit); ok && d >= from && d < to {
+			return job.Time(d), unit
 		}
 	}
-	return 0, false
+	return 0, 0
 }

@@ -81,6 +81,14 @@ func errorAt(pos Pos, format string, args ...any) *Error {
 	return &Error{pos, fmt.Errorf(format, args...)}
 }
 
+// placeError gives err a place, unless it is nil.
+func placeError(pos Pos, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &Error{pos, err}
+}
+
 // Trace is a checked and sorted trace. It is safe for concurrent use.
 type Trace struct {
 	summary Summary

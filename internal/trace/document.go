@@ -20,14 +20,15 @@ var errTooLong = fmt.Errorf("a line or a record is longer than %d MiB, which is 
 type document struct {
 	walker
 	in *input
-	// bytes and newlines count what the decoder has been given.
+	// bytes counts what the decoder has been given, and newlines the lines up to the end of that.
 	bytes    int64
 	newlines int
 }
 
 // readDocuments calls each for every value at the top of the file, and gives its errors a place.
 func readDocuments(in *input, each func(*document) error) error {
-	d := &document{in: in}
+	d := &document{in: in, newlines: bytes.Count(in.head.lead, []byte("\n"))}
+	_, _ = in.text.Discard(len(in.head.lead)) // It is in memory, so this cannot fail.
 	d.dec = jsontext.NewDecoder(d, lenientJSON...)
 	for d.dec.PeekKind() != 0 {
 		if err := each(d); err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"strings"
+	"unicode"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -37,9 +38,9 @@ const headBytes = 256 << 10
 // head is the start of a file.
 type head struct {
 	text []byte
-	// body is text without its leading blank lines and comments.
-	body []byte
-	json bool
+	// lead is the blank lines and comments that text starts with, and body is the rest, trimmed.
+	lead, body []byte
+	json       bool
 	// keys holds the keys of the first JSON object, and as "a.b" those of the first object under each.
 	keys map[string]bool
 }
@@ -50,6 +51,7 @@ func newHead(text []byte) *head {
 		_, rest, _ := bytes.Cut(h.body, []byte("\n"))
 		h.body = bytes.TrimSpace(rest)
 	}
+	h.lead = text[:len(bytes.TrimRightFunc(text, unicode.IsSpace))-len(h.body)]
 	opened := bytes.TrimLeft(h.body, "[ \t\r\n")
 	if h.json = len(h.body) > 0 && (len(opened) == 0 || opened[0] == '{' || opened[0] == ']'); h.json {
 		h.findKeys(jsontext.NewDecoder(bytes.NewReader(opened), lenientJSON...))

@@ -35,6 +35,8 @@ type jaegerTrace struct {
 	id        string
 	spans     []heldSpan
 	processes map[string]jaegerProcess
+	// answer is true if the object is no trace, but has traces under "data".
+	answer bool
 }
 
 // heldSpan is a span whose service is not yet known.
@@ -51,8 +53,12 @@ func readJaeger(in *input) error { return readDocuments(in, readJaegerTraces) }
 func readJaegerTraces(d *document) error {
 	return d.objects(func() error {
 		var t jaegerTrace
+		at := d.here()
 		if err := d.object(func(key string) error { return t.member(d, key) }); err != nil {
 			return err
+		}
+		if len(t.spans) == 0 && !t.answer {
+			d.in.warn(Skipped, d.in.pos(at), "a record with no Jaeger spans")
 		}
 		for _, s := range t.spans {
 			s.service = cmp.Or(s.service, t.processes[s.process].Service)
@@ -67,6 +73,7 @@ func readJaegerTraces(d *document) error {
 func (t *jaegerTrace) member(d *document, key string) (err error) {
 	switch key {
 	case "data":
+		t.answer = true
 		return readJaegerTraces(d)
 	case "traceID":
 		t.id, err = d.text()

@@ -40,15 +40,22 @@ func readOTLP(in *input) error { return readDocuments(in, readOTLPDocument) }
 // readOTLPDocument also takes the wrappers that Jaeger's and Tempo's query services add.
 func readOTLPDocument(d *document) error {
 	return d.objects(func() error {
-		return d.object(func(key string) error {
+		at, known := d.here(), false
+		err := d.object(func(key string) error {
 			switch key {
 			case "result", "trace":
+				known = true
 				return readOTLPDocument(d)
 			case "resourceSpans", "resource_spans", "batches":
+				known = true
 				return d.list(func() error { return (&otlpBatch{d: d}).read() })
 			}
 			return d.dec.SkipValue()
 		})
+		if !known {
+			d.in.warn(Skipped, d.in.pos(at), "a record with no OTLP spans")
+		}
+		return err
 	})
 }
 

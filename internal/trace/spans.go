@@ -27,6 +27,8 @@ type span struct {
 	duration time.Duration
 	// shared marks the server's half of a call whose client half has the same id.
 	shared bool
+	// kindless marks a record of Zipkin's that does not say which half it is of.
+	kindless bool
 }
 
 func (s *span) end() job.Time { return s.start.Add(s.duration) }
@@ -41,6 +43,7 @@ var spans = &joiner[span]{
 		codeInt(c, &s.start)
 		codeInt(c, &s.duration)
 		c.flag(&s.shared)
+		c.flag(&s.kindless)
 	},
 	join: joinSpans,
 }
@@ -197,7 +200,12 @@ func mergeSpans(im *importer, parts []placed[span]) *spanIndex {
 }
 
 func (x *spanIndex) add(im *importer, s *span, pos Pos, fragment bool) {
-	own, anyService := spanKey{s.id, s.shared, s.service}, spanKey{s.id, s.shared, ""}
+	own := spanKey{s.id, s.shared, s.service}
+	// Often only one of a span's records gives its kind, and then the service tells that they are one half.
+	if half := x.byKey[spanKey{s.id, !s.shared, s.service}]; fragment && x.byKey[own] == nil && half != nil && (s.kindless || half.kindless) {
+		own.shared = half.shared
+	}
+	anyService := spanKey{s.id, own.shared, ""}
 	n := x.byKey[own]
 	if other := x.byKey[anyService]; n == nil && other != nil && other.service == "" {
 		n = other

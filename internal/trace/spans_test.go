@@ -69,7 +69,16 @@ func TestSpanQuirks(t *testing.T) {
 		"is its own ancestor":   {[]string{"1 2 A 1 2", "2 1 B 0 3"}, "B: B#1@B=1ms A#1@A=1ms<B#1 B#2@B=1ms<A#1", "own ancestor"},
 		"is there twice":        {[]string{"1 - A 0 1", "1 - A 0 1"}, "A: A#1@A=1ms", "twice"},
 		"is in fragments":       {[]string{"1 - A - -", "1 - - 0 3"}, "A: A#1@A=3ms", "fragment"},
-		"has no times":          {[]string{"1 - A 0 3", "2 1 - - -"}, "A: unknown#1@unknown=0s A#1@A=3ms<unknown#1", "no duration"},
+		"has a fragment of no kind": {
+			[]string{"1 - A 0 3", `2 1 B 1 2 "kind":"SERVER",`, "2 1 B - -"}, "A: A#1@A=1ms B#1@B=1ms<A#1 A#2@A=1ms<B#1", "fragment",
+		},
+		"has its kind in a fragment": {
+			[]string{"1 - A 0 3", `1 - A - - "kind":"SERVER",`, "2 1 B 1 2"}, "A: A#1@A=1ms B#1@B=1ms<A#1 A#2@A=1ms<B#1", "fragment",
+		},
+		"calls itself one way": {
+			[]string{`1 - A 0 2 "kind":"CLIENT",`, `1 - A 1 - "kind":"SERVER",`}, "A: A#1@A=1ms A#2@A=0s<A#1 A#3@A=1ms<A#2", "no duration",
+		},
+		"has no times": {[]string{"1 - A 0 3", "2 1 - - -"}, "A: unknown#1@unknown=0s A#1@A=3ms<unknown#1", "no duration"},
 		"is shared": {
 			[]string{"3 1 C 2 3", `1 - B 1 4 "shared":true,`, "1 - A 0 5"},
 			"A: A#1@A=1ms B#1@B=1ms<A#1 C#1@C=1ms<B#1 B#2@B=1ms<C#1 A#2@A=1ms<B#2", "sample",
@@ -95,6 +104,21 @@ func TestABrokenSpanTakesItsTraceWithIt(t *testing.T) {
 
 	_, err = openText(t, jaegerSample[:len(jaegerSample)-30], Options{SkipBad: true})
 	wantFault(t, err, 6, "ends too soon")
+}
+
+func TestRecordsOfAnotherKindAmongSpansAreCounted(t *testing.T) {
+	const logs = `{"resourceLogs":[]}` + "\n"
+	wantWarning(t, mustOpen(t, otlpSample+jaegerSample+logs, Options{}), Skipped, "no OTLP spans", 2)
+	wantWarning(t, mustOpen(t, jaegerSample+otlpSample, Options{}), Skipped, "no Jaeger spans", 3)
+}
+
+func TestCommentsMayComeBeforeAJSONDocument(t *testing.T) {
+	const comments = "# exported\n\n// by hand\n"
+	for _, text := range []string{jaegerSample, otlpSample, zipkinSample, workflowSample, `[{"at":"1s","flow":"f"}]`} {
+		wantOutline(t, mustOpen(t, comments+text, Options{}), outline(t, mustOpen(t, text, Options{})))
+	}
+	_, err := openText(t, comments+"[\n{}]", Options{})
+	wantFault(t, err, 5, `"at" is missing`)
 }
 
 // With no span before its parent, a replay that never waits runs each task when it was recorded.

@@ -31,6 +31,7 @@ func readZipkin(in *input) error {
 			}
 			// Not every tracer marks the server's half, and without a client half the mark does no harm.
 			s := span{id: z.ID, parent: z.ParentID, service: z.Endpoint.Service, operation: z.Name, shared: z.Shared || z.Kind == "SERVER"}
+			s.kindless = !z.Shared && z.Kind == ""
 			s.setMicros(z.Start, z.Duration)
 			return addSpan(in, z.TraceID, at, s, fault)
 		})

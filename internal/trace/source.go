@@ -25,6 +25,8 @@ type source struct {
 	size int64
 	// optional marks a file that lay in a folder, with a name that does not promise a trace.
 	optional bool
+	// folderLink marks a link to a folder, which is not followed because it may lead in a circle.
+	folderLink bool
 }
 
 func (s source) name() string {
@@ -84,8 +86,11 @@ func listFolder(root string) (sources []source, err error) {
 			return fileError(path, err)
 		}
 		ext := filepath.Ext(strings.TrimSuffix(strings.ToLower(name), ".gz"))
-		if info.Mode().IsRegular() && !slices.Contains(otherExtensions, ext) {
-			sources = append(sources, source{path, info.Size(), !slices.Contains(traceExtensions, ext) || info.Size() == 0})
+		switch {
+		case info.IsDir() && !entry.IsDir():
+			sources = append(sources, source{path: path, folderLink: true})
+		case info.Mode().IsRegular() && !slices.Contains(otherExtensions, ext):
+			sources = append(sources, source{path: path, size: info.Size(), optional: !slices.Contains(traceExtensions, ext) || info.Size() == 0})
 		}
 		return nil
 	})
@@ -115,6 +120,10 @@ func (in *input) at(line int) place { return place{in.file, line} }
 func (in *input) posAt(line int) Pos { return in.pos(in.at(line)) }
 
 func (im *importer) readSource(s source) error {
+	if s.folderLink {
+		im.warn(Skipped, Pos{File: s.path}, "a link to a folder, which is read only if it is named")
+		return nil
+	}
 	raw := cmp.Or[io.Reader](im.opts.Stdin, os.Stdin)
 	if s.path != "-" {
 		file, err := os.Open(s.path)

@@ -95,6 +95,15 @@ func TestFoldersAndFilesMakeOneTrace(t *testing.T) {
 	wantFault(t, err, 0, "missing: no such file")
 }
 
+func TestALinkToAFolderIsNotFollowedInSilence(t *testing.T) {
+	dir := t.TempDir()
+	writeFile(t, dir, "a.csv", csvSample)
+	if err := os.Symlink(dir, filepath.Join(dir, "again")); err != nil {
+		t.Skip(err)
+	}
+	wantWarning(t, mustOpenPaths(t, Options{}, dir), Skipped, "a link to a folder", 1)
+}
+
 func TestWhatIsNoTraceIsNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"\n\n": "is empty", "[]": "has no jobs", "PK\x03\x04": "workbook", "\x89PNG\x00\x00\x00\x01\xff\xfe\x01": "not text",

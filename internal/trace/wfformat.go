@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"time"
 
@@ -26,6 +27,8 @@ type workflow struct {
 	runs             map[string]*workflowTask
 	cores            map[string]int
 	needs            int
+	// fault is the first record that is sound JSON but does not fit. The file can be read on after it.
+	fault *Error
 }
 
 type workflowTask struct {
@@ -65,9 +68,10 @@ func readWorkflows(in *input) error {
 			return halted(in.accept(draft))
 		})
 	})
-	// A workflow is a file, so that a broken one can be skipped as a whole.
+	// A file mostly holds one workflow, so even one whose JSON is broken can be skipped.
 	if fault, ok := errors.AsType[*Error](err); ok {
-		return in.reject(fault)
+		err = in.reject(fault)
+		in.warn(Skipped, fault.Pos, "the rest of a file, after a workflow that cannot be read to its end")
 	}
 	return err
 }
@@ -103,9 +107,18 @@ func (w *workflow) readSection(d *document, section string) error {
 	})
 }
 
+// record reads the next value into v.
+func (w *workflow) record(d *document, v any) error {
+	at, fault, err := d.record(v)
+	if fault != nil && w.fault == nil {
+		w.fault = &Error{d.in.pos(at), fault}
+	}
+	return err
+}
+
 func (w *workflow) readTask(d *document, isRun bool) error {
 	t := placed[workflowTask]{place: d.here()}
-	if err := d.into(&t.part); err != nil {
+	if err := w.record(d, &t.part); err != nil {
 		return err
 	}
 	if isRun {
@@ -124,7 +137,7 @@ func (w *workflow) readTask(d *document, isRun bool) error {
 
 func (w *workflow) readMachine(d *document) error {
 	var m workflowMachine
-	if err := d.into(&m); err != nil {
+	if err := w.record(d, &m); err != nil {
 		return err
 	}
 	if w.cores[foreignName(m.Name)] = int(min(max(m.CPU.CoreCount, m.CPU.Count, 0), pipeline.MaxWorkers)); len(w.cores) > pipeline.MaxServers {
@@ -134,6 +147,9 @@ func (w *workflow) readMachine(d *document) error {
 }
 
 func (w *workflow) draft(im *importer) (*draft, *Error) {
+	if w.fault != nil {
+		return nil, w.fault
+	}
 	d := &draft{place: w.place, Job: Job{Flow: cmp.Or(foreignName(w.name), "workflow"), At: untimed}}
 	pos := im.pos(w.place)
 	if len(w.tasks) == 0 {
@@ -149,11 +165,22 @@ func (w *workflow) draft(im *importer) (*draft, *Error) {
 		}
 		d.shape.Tasks, d.taskPlaces = append(d.shape.Tasks, t), append(d.taskPlaces, w.tasks[i].place)
 	}
+	w.warnOfStrayRuns(im)
 	w.link(im, d.shape.Tasks)
 	w.setArrival(im, d)
 	d.guessWorkers = !w.setWorkers(im, d.shape.Tasks)
 	im.warn(Note, Pos{}, "file transfers and the workflow system's own delays are left out, so a replay is shorter than the recorded makespan")
 	return d, nil
+}
+
+func (w *workflow) warnOfStrayRuns(im *importer) {
+	stray := maps.Clone(w.runs)
+	for i := range w.tasks {
+		delete(stray, cmp.Or(w.tasks[i].part.ID, w.tasks[i].part.Name))
+	}
+	for range stray {
+		im.warn(Skipped, im.pos(w.place), "the run of a task that the specification lacks")
+	}
 }
 
 func (w *workflow) task(im *importer, p *placed[workflowTask]) (job.Task, error) {
@@ -222,7 +249,10 @@ func (w *workflow) link(im *importer, tasks []job.Task) {
 	}
 	for i := range tasks {
 		for _, name := range w.tasks[i].part.Children {
-			if child, ok := index[name]; ok && !linked[[2]int{i, child}] {
+			switch child, ok := index[name]; {
+			case !ok:
+				im.warn(Repaired, im.pos(w.tasks[i].place), "a child that the workflow lacks was dropped")
+			case !linked[[2]int{i, child}]:
 				linked[[2]int{i, child}] = true
 				tasks[child].After = append(tasks[child].After, tasks[i].Name)
 				im.warn(Repaired, im.pos(w.tasks[i].place), `a dependency that is in "children" but not in "parents" was kept`)

@@ -74,3 +74,19 @@ func TestWorkflowFaults(t *testing.T) {
 		wantFault(t, err, c.line, c.want)
 	}
 }
+
+func TestSkipBadSaysWhatABrokenWorkflowTakesWithIt(t *testing.T) {
+	misfit := strings.Replace(workflowSample, `"runtimeInSeconds":2`, `"runtimeInSeconds":"long"`, 1)
+	s := mustOpen(t, workflowSample+misfit+workflowSample, Options{SkipBad: true}).Summary()
+	wantEqual(t, "jobs and skipped jobs", [2]int64{s.Jobs, s.SkippedJobs}, [2]int64{2, 1})
+
+	tr := mustOpen(t, workflowSample+"{]\n"+workflowSample, Options{SkipBad: true})
+	wantWarning(t, tr, Skipped, "the rest of a file", 1)
+}
+
+func TestWhatAWorkflowSaysOfTasksThatItLacksIsCounted(t *testing.T) {
+	text := strings.NewReplacer(`["c"]`, `["c","x"]`, `{"id":"c",`, `{"id":"y"},{"id":"c",`).Replace(workflowSample)
+	tr := mustOpen(t, text, Options{})
+	wantWarning(t, tr, Repaired, "a child that the workflow lacks", 1)
+	wantWarning(t, tr, Skipped, "the specification lacks", 1)
+}

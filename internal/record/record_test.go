@@ -117,7 +117,7 @@ func history() []msg.Record {
 		return &msg.Outcome{Seq: seq, Task: task, Instance: instance, Attempt: attempt, Active: at, Started: at + 1, Finished: at + 4, Work: 3}
 	}
 	retried, split, empty := outcome(1, 0, msg.Whole, 1, 1020), outcome(1, 0, msg.Whole, 2, 1030), outcome(2, 0, msg.Whole, 1, 1050)
-	retried.Label, retried.Error, retried.Retry, split.Elements = job.Failed, " =cmd\x1b[2J,\n\"x\"", 1030, 2
+	retried.Label, retried.Error, retried.Retry, split.Elements = job.Failed, " =cmd\x1b[2J,\u202e\"x\"\n", 1030, 2
 	return []msg.Record{
 		&msg.RunStart{At: 1000},
 		&msg.Job{Job: f.NewJob("@half", 1010), Seq: 1},
@@ -184,7 +184,7 @@ twice,alarm,s,f,,60,60,,,,,1,,skipped,,
 dropped,split,s,f,,70,,,,,,1,,cancelled,,
 dropped,each,t,f,,70,,,,,,1,,cancelled,,
 dropped,alarm,s,f,,70,,,,,,1,,cancelled,,
-'@half,split,s,f,1,10,20,20,21,24,3,1,,retried,,"' =cmd [2J, ""x"""
+'@half,split,s,f,1,10,20,20,21,24,3,1,,retried,,"' =cmd [2J, ""x"" "
 '@half,split,s,f,2,10,20,30,31,34,3,1,,completed,,
 '@half,each,t,f,1,10,20,40,41,44,3,1,1,completed,,
 '@half,each,t,f,,10,20,,,,,1,0,pending,,

@@ -4,10 +4,9 @@ import (
 	"encoding/csv"
 	"io"
 	"strconv"
-	"strings"
-	"unicode"
 
 	"github.com/weir/weir/internal/ledger"
+	"github.com/weir/weir/internal/textio"
 	"github.com/weir/weir/internal/trace"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/msg"
@@ -151,13 +150,5 @@ func (r row) cells() []string {
 
 func integer[N ~int32 | ~int64](n N) string { return strconv.FormatInt(int64(n), 10) }
 
-// text keeps users' text from acting in a spreadsheet or a terminal. Control characters become
-// spaces, and what could be read as a formula gets an apostrophe in front.
-func text(s string) string {
-	return trace.SafeCell(strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, s))
-}
+// text keeps users' text from acting in a spreadsheet or a terminal.
+func text(s string) string { return trace.SafeCell(textio.Printable(s)) }

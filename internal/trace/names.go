@@ -27,12 +27,7 @@ func checkPrintable(name string) error {
 // foreignName makes a name of what another program recorded, which may be a whole query.
 func foreignName(text string) string {
 	const most = job.MaxNameBytes / 4
-	name := cleanName(strings.Map(func(r rune) rune {
-		if textio.Unprintable(r) {
-			return ' '
-		}
-		return r
-	}, text))
+	name := cleanName(textio.Printable(text))
 	if len(name) > most {
 		return strings.ToValidUTF8(name[:most], "") + "…"
 	}

@@ -6,6 +6,7 @@
 package record
 
 import (
+	"iter"
 	"time"
 
 	"github.com/weir/weir/internal/ledger"
@@ -45,7 +46,7 @@ type round struct {
 
 // rounds yields each round that a job has begun or, for one that never passed the gate, its first.
 // The round is valid until the next is yielded.
-func rounds(j *ledger.Job) func(yield func(*round) bool) {
+func rounds(j *ledger.Job) iter.Seq[*round] {
 	return func(yield func(*round) bool) {
 		r := round{number: firstRound(j), outcomes: make([][]*msg.Outcome, j.Graph.Len())}
 		for rest := j.Outcomes; ; r.number++ {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"time"
 
@@ -95,10 +96,7 @@ func (t *Trace) Add(j *ledger.Job) {
 
 // Close writes the jobs that have not ended, unless pending is nil, and flushes.
 func (t *Trace) Close(pending *ledger.Ledger) error {
-	var unwritten []*ledger.Job
-	for j := range t.ended {
-		unwritten = append(unwritten, j)
-	}
+	unwritten := slices.Collect(maps.Keys(t.ended))
 	if pending != nil {
 		unwritten = slices.AppendSeq(unwritten, pending.All)
 	}

@@ -7,8 +7,8 @@ package shares
 
 import "github.com/weir/weir/pkg/pipeline"
 
-// MaxFlows limits the flows on one server. The formula's work grows with the square of their number.
-const MaxFlows = 256
+// maxFlows limits the flows on one server. The formula's work grows with the square of their number.
+const maxFlows = 256
 
 // model is a pipeline's servers under a load.
 type model struct {

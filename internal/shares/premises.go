@@ -70,8 +70,8 @@ func anyTask(is func(*pipeline.Task) bool) func(*pipeline.Flow) bool {
 func premises(p *pipeline.Pipeline, m *model, fixed bool) []string {
 	var texts []string
 	broken := map[string]*names{}
-	note := func(holds bool, name, text string) {
-		if !holds {
+	note := func(applies bool, name, text string) {
+		if !applies {
 			return
 		}
 		if broken[text] == nil {

@@ -87,7 +87,7 @@ func geometric(again float64, most int) delay {
 	return delay{mean, max(square-mean*mean, 0)}
 }
 
-// instances is the mean number of a task's.
+// instances is the mean number of a task's instances.
 func instances(t *job.Task) float64 {
 	switch {
 	case t.Each == nil:

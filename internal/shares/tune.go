@@ -3,6 +3,7 @@ package shares
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/pipeline"
@@ -76,8 +77,8 @@ func Tune(p *pipeline.Pipeline, opts Options) (*Tuning, error) {
 	}
 	m := newModel(p, flows, func(pipeline.Server) bool { return !opts.Fixed })
 	for _, s := range m.stations {
-		if len(s.flows) > MaxFlows {
-			return nil, fmt.Errorf("server %q has %d flows, and shares can be tuned for at most %d", s.name, len(s.flows), MaxFlows)
+		if len(s.flows) > maxFlows {
+			return nil, fmt.Errorf("server %q has %d flows, and shares can be tuned for at most %d", s.name, len(s.flows), maxFlows)
 		}
 	}
 	t := &Tuning{Pipeline: p.Name, Search: "none"}
@@ -87,7 +88,9 @@ func Tune(p *pipeline.Pipeline, opts Options) (*Tuning, error) {
 	t.record(m, best.weights, given)
 	if !opts.Fixed {
 		best = m.optimize(opts.Seed, searchSteps)
-		t.Search = map[bool]string{false: "hill-climbing", true: "genetic"}[best.genetic]
+		if t.Search = "hill-climbing"; best.genetic {
+			t.Search = "genetic"
+		}
 		// The search is less precise than this, so it may not have beaten weights that were good.
 		if cost := m.evaluate(best.weights, predicting, predictionSteps); cost <= given {
 			t.record(m, best.weights, cost)
@@ -114,7 +117,11 @@ func (t *Tuning) record(m *model, weights [][]float64, cost float64) {
 	t.Shares, t.Flows, t.Servers = map[string]map[string]float64{}, map[string]FlowTuning{}, map[string]ServerTuning{}
 	for i, s := range m.stations {
 		t.Shares[s.name] = m.byName(s, weights[i])
-		t.Servers[s.name] = ServerTuning{Utilization: s.load, Model: map[bool]string{false: "markov", true: "formula"}[s.byFormula]}
+		server := ServerTuning{Utilization: s.load, Model: "markov"}
+		if s.byFormula {
+			server.Model = "formula"
+		}
+		t.Servers[s.name] = server
 	}
 	paperCost := 0.0
 	for _, f := range m.flows {
@@ -127,12 +134,7 @@ func (t *Tuning) record(m *model, weights [][]float64, cost float64) {
 }
 
 func (m *model) unbounded() bool {
-	for _, f := range m.flows {
-		if f.unbounded() {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(m.flows, (*placed).unbounded)
 }
 
 func finite(x float64, unbounded bool) *float64 {

@@ -186,7 +186,7 @@ func TestOverloadHasNoCost(t *testing.T) {
 }
 
 func TestTooManyFlowsAreRefused(t *testing.T) {
-	if _, err := shares.Tune(crowd(t, shares.MaxFlows+1, 0.5), shares.Options{}); err == nil || !strings.Contains(err.Error(), `"s" has 257 flows`) {
+	if _, err := shares.Tune(crowd(t, 257, 0.5), shares.Options{}); err == nil || !strings.Contains(err.Error(), `"s" has 257 flows`) {
 		t.Errorf("got the error %v", err)
 	}
 }

@@ -20,7 +20,7 @@ const (
 )
 
 // Watcher measures the arrival and service rates of a run, and says when its shares are due to be
-// chosen again. It follows the first [MaxFlows] flows that have jobs, on the pipeline's servers.
+// chosen again. It follows the first maxFlows flows that have jobs, on the pipeline's servers.
 type Watcher struct {
 	pipeline *pipeline.Pipeline
 	servers  map[string]bool
@@ -89,7 +89,7 @@ func (w *Watcher) injected(j *ledger.Job, at job.Time) {
 
 	f := w.flows[j.Flow.Name]
 	if f == nil {
-		if len(w.flows) == MaxFlows {
+		if len(w.flows) == maxFlows {
 			return
 		}
 		f = &watched{work: map[string]*gauge{}}

@@ -154,7 +154,7 @@ func joinBatchTasks(im *importer, d *draft, rows []placed[batchTask]) error {
 		}
 		d.At = min(d.At, job.Time(row.part.start))
 	}
-	servers := cmp.Or(im.opts.Servers, DefaultServers)
+	servers := cmp.Or(im.opts.Servers, defaultServers)
 	for i, parents := range batchParents(im, rows) {
 		row := rows[i].part
 		t := job.Task{Name: row.name}

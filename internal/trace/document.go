@@ -14,7 +14,7 @@ import (
 // lenientJSON is for other programs' files, where what is wrong mostly lies in what is not used.
 var lenientJSON = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
 
-var errTooLong = fmt.Errorf("a line or a record is longer than %d MiB, which is the limit", MaxLineBytes>>20)
+var errTooLong = fmt.Errorf("a line or a record is longer than %d MiB, which is the limit", maxLineBytes>>20)
 
 // document streams through a file of JSON values, which may be of any size.
 type document struct {
@@ -43,7 +43,7 @@ func readDocuments(in *input, each func(*document) error) error {
 
 // Read feeds the decoder in small pieces, which keeps line cheap.
 func (d *document) Read(p []byte) (int, error) {
-	if d.bytes-d.dec.InputOffset() > MaxLineBytes {
+	if d.bytes-d.dec.InputOffset() > maxLineBytes {
 		return 0, errTooLong
 	}
 	n, err := d.in.text.Read(p[:min(len(p), max(16<<10, int(d.bytes-d.dec.InputOffset())))])

@@ -79,7 +79,7 @@ func newImporter(ctx context.Context, opts Options) *importer {
 }
 
 func (im *importer) newSorter() *extsort.Sorter {
-	return extsort.New(im.opts.TempDir, cmp.Or(im.opts.sortBytes, defaultSortBytes))
+	return extsort.New(im.opts.tempDir, cmp.Or(im.opts.sortBytes, defaultSortBytes))
 }
 
 // close frees all but the trace.
@@ -181,7 +181,7 @@ func (im *importer) check(d *draft, shape []byte) *Error {
 	}
 	var err error
 	if len(shape) > 0 {
-		d.Flow = cmp.Or(d.Flow, DefaultFlow)
+		d.Flow = cmp.Or(d.Flow, defaultFlow)
 		if d.Graph, err = im.trace.graphs.get(shape); err != nil {
 			return im.graphError(d, err)
 		}

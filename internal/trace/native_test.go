@@ -32,7 +32,7 @@ func TestNativeKeepsOffsetsAndSorts(t *testing.T) {
 	wantOutline(t, tr, "j1 1.5ms checkout:", "j2 2ms x: a@s1=3ms b@s2=1ms+2ms<a")
 	want := Summary{
 		Format: "weir", Files: 1, Jobs: 2, Tasks: 2, Work: 4 * ms, First: job.Time(1500 * time.Microsecond), Last: job.Time(2 * ms),
-		Servers: []Server{{"s1", 0, 3 * ms, Pos{"stdin", 1}}, {"s2", 0, ms, Pos{"stdin", 1}}},
+		Servers: []Server{{"s1", 0, 3 * ms}, {"s2", 0, ms}},
 		Flows:   []Flow{{"checkout", 1, 1, Pos{"stdin", 2}}, {"x", 1, 0, Pos{"stdin", 1}}},
 	}
 	if got := tr.Summary(); !reflect.DeepEqual(got, want) {

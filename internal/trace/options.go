@@ -8,8 +8,8 @@ import (
 	"github.com/weir/weir/pkg/pipeline"
 )
 
-// DefaultServers is the number of servers that tasks are spread over if the format names none.
-const DefaultServers = 8
+// defaultServers is the number of servers that tasks are spread over if the format names none.
+const defaultServers = 8
 
 // The ways to choose the server of a workflow's task.
 const (
@@ -25,7 +25,7 @@ type Options struct {
 	SkipBad bool
 	// ServerBy is for WfFormat: ByMachine if empty, ByPool or ByType [--server-by].
 	ServerBy string
-	// Servers is for Alibaba's format. 0 means DefaultServers [--servers].
+	// Servers is for Alibaba's format. 0 means defaultServers [--servers].
 	Servers int
 	// Unit is the unit of times that are bare numbers. If it is 0 they are errors [--unit].
 	Unit time.Duration
@@ -42,10 +42,9 @@ type Options struct {
 	Progress func(done, total int64)
 	// Stdin is what "-" reads. Nil means os.Stdin.
 	Stdin io.Reader
-	// TempDir is where large traces are sorted. Empty means the system's folder for that.
-	TempDir string
 
-	// sortBytes is the memory of each sort. 0 means defaultSortBytes.
+	// Tests set these. tempDir is where large traces are sorted, and sortBytes the memory of each sort.
+	tempDir   string
 	sortBytes int
 }
 

@@ -69,7 +69,7 @@ func (j *joiner[P]) add(im *importer, id string, at place, part *P) error {
 }
 
 func (j *joiner[P]) tooMany(id string) error {
-	return fmt.Errorf("job %s has more than %d %s, or %d MiB of them, which is the limit", quote(id), job.MaxTasks, j.noun, MaxLineBytes>>20)
+	return fmt.Errorf("job %s has more than %d %s, or %d MiB of them, which is the limit", quote(id), job.MaxTasks, j.noun, maxLineBytes>>20)
 }
 
 // reject deals with a broken part. The id of its job may be unknown, and is then empty.
@@ -113,7 +113,7 @@ type group[P any] struct {
 	count, bytes int
 }
 
-func (g *group[P]) tooLarge() bool { return g.count > job.MaxTasks || g.bytes > MaxLineBytes }
+func (g *group[P]) tooLarge() bool { return g.count > job.MaxTasks || g.bytes > maxLineBytes }
 
 func (j *joiner[P]) drain(im *importer, cursor *extsort.Cursor) error {
 	var g group[P]

@@ -35,7 +35,6 @@ type Server struct {
 	// Workers is what the format records or implies, or 0 if it has nothing to say.
 	Workers int
 	Work    time.Duration
-	First   Pos
 }
 
 // Flow is a flow that a trace uses.
@@ -128,7 +127,7 @@ func (t *tally) add(j *Job) {
 	t.tasks += int64(j.Graph.Len())
 	for _, name := range j.Graph.Servers() {
 		if t.servers[name] == nil {
-			t.servers[name] = &Server{Name: name, First: j.Pos}
+			t.servers[name] = &Server{Name: name}
 		}
 	}
 	j.eachRun(func(task int, took time.Duration) {

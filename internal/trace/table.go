@@ -152,5 +152,5 @@ func eachRow(in *input, separator byte, from int, row func(cells []string, at pl
 }
 
 func newLines(text *bufio.Reader) *textio.Lines {
-	return textio.NewLines(text, MaxLineBytes, errTooLong)
+	return textio.NewLines(text, maxLineBytes, errTooLong)
 }

@@ -18,14 +18,14 @@ import (
 
 // Limits on input, besides those of package job.
 const (
-	// MaxLineBytes limits a line, a CSV row, and one record or value of a JSON document.
-	MaxLineBytes = 32 << 20
-	// MaxListItems limits the dependencies, outcomes, runs and times of one job, taken together.
-	MaxListItems = job.MaxDependencies
+	// maxLineBytes limits a line, a CSV row, and one record or value of a JSON document.
+	maxLineBytes = 32 << 20
+	// maxListItems limits the dependencies, outcomes, runs and times of one job, taken together.
+	maxListItems = job.MaxDependencies
 )
 
-// DefaultFlow is the flow of a job that has tasks of its own and names no flow.
-const DefaultFlow = "default"
+// defaultFlow is the flow of a job that has tasks of its own and names no flow.
+const defaultFlow = "default"
 
 // Job is one job of a trace. Callers must not change its Graph.
 type Job struct {

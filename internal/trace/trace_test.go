@@ -133,7 +133,7 @@ func TestALargeTraceIsSortedStablyOnDiskForManyReaders(t *testing.T) {
 	const n = 5000
 	dir, text := t.TempDir(), shuffledTrace(n)
 	var done []int64
-	tr := mustOpenPaths(t, Options{TempDir: dir, sortBytes: 16 << 10, Progress: func(bytes, total int64) {
+	tr := mustOpenPaths(t, Options{tempDir: dir, sortBytes: 16 << 10, Progress: func(bytes, total int64) {
 		wantEqual(t, "total", total, int64(len(text)))
 		done = append(done, bytes)
 	}}, writeFile(t, t.TempDir(), "t", text))
@@ -234,7 +234,7 @@ func TestSkipBadGoesOnAfterALongLine(t *testing.T) {
 	if testing.Short() {
 		t.Skip("reads 32 MiB")
 	}
-	tr := mustOpen(t, `{"at":"`+strings.Repeat("1", MaxLineBytes+5000)+"\r\n"+`{"at":"1s"}`, Options{SkipBad: true})
+	tr := mustOpen(t, `{"at":"`+strings.Repeat("1", maxLineBytes+5000)+"\r\n"+`{"at":"1s"}`, Options{SkipBad: true})
 	wantEqual(t, "line", allJobs(t, tr)[0].Pos.Line, 2)
 	wantEqual(t, "skipped", tr.Summary().SkippedJobs, 1)
 }

@@ -63,7 +63,7 @@ func (w *Writer) encode(j *Job) error {
 	if j.Graph != nil {
 		w.graph(j)
 	}
-	if w.line = append(w.line, '}', '\n'); len(w.line) > MaxLineBytes {
+	if w.line = append(w.line, '}', '\n'); len(w.line) > maxLineBytes {
 		return errTooLong
 	}
 	return nil

@@ -15,8 +15,8 @@ import (
 	"github.com/weir/weir/pkg/job"
 )
 
-// MaxOverlap limits the copies of a repeated trace that are read at once.
-const MaxOverlap = 1000
+// maxOverlap limits the copies of a repeated trace that are read at once.
+const maxOverlap = 1000
 
 // Edit changes a trace as it is replayed. Its fields apply in order, and the zero Edit does nothing.
 type Edit struct {
@@ -60,8 +60,8 @@ func NewReplay(t *trace.Trace, flows []*job.Flow, edit Edit) (*Replay, error) {
 	switch {
 	case r.jobs == 0:
 		return nil, fmt.Errorf("no job is left to replay; the trace's jobs arrive from %v to %v", t.Summary().First.Sub(0), t.Summary().Last.Sub(0))
-	case edit.Repeat > MaxOverlap && r.edit.Every < span/MaxOverlap:
-		return nil, fmt.Errorf("the trace lasts %v, so with a copy every %v more than %d would overlap, which is the limit", span, r.edit.Every, MaxOverlap)
+	case edit.Repeat > maxOverlap && r.edit.Every < span/maxOverlap:
+		return nil, fmt.Errorf("the trace lasts %v, so with a copy every %v more than %d would overlap, which is the limit", span, r.edit.Every, maxOverlap)
 	case edit.Extent.For == 0 && r.end() > math.MaxInt64/4:
 		return nil, errors.New("the replay would last more than 70 years")
 	}

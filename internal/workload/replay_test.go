@@ -89,7 +89,7 @@ func TestReplayRefusesWhatIsPastItsLimits(t *testing.T) {
 	}
 	defer tr.Close()
 	for want, edit := range map[string]Edit{
-		"would overlap":  {Repeat: MaxOverlap + 1, Every: time.Second},
+		"would overlap":  {Repeat: maxOverlap + 1, Every: time.Second},
 		"70 years":       {Load: 1e-6},
 		"no job is left": {From: time.Second, Until: time.Minute},
 	} {

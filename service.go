@@ -118,7 +118,7 @@ func (cfg *Config) validate() error {
 func (s *Service) start(ctx context.Context, p *Pipeline, cfg *Config) (err error) {
 	run := live.Config{
 		Pipeline: p, Roles: live.Roles(cfg.Roles), Replicas: cfg.Replicas, Grace: cmp.Or(cfg.Grace, defaultGrace),
-		Dir: cfg.WorkDir, Log: newLogger(cfg.Logger), Funcs: map[string]handler.Handler{},
+		DataDir: cfg.Dir, WorkDir: cfg.WorkDir, Log: newLogger(cfg.Logger), Funcs: map[string]handler.Handler{},
 	}
 	if !cfg.Roles.Injector && !cfg.Roles.Collector && len(cfg.Roles.Servers) == 0 {
 		run.Roles = live.AllRoles(p)

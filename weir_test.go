@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -241,6 +242,25 @@ func TestADurableServiceRetriesOnlyWhatFailedAfterARestart(t *testing.T) {
 		t.Errorf("the output is %s after %d runs of the first task, and the keys are %q", got, firstRuns.Load(), keys)
 	}
 	wantError(t, s.Cancel(t.Context(), "j"), weir.ErrConflict, "completed")
+}
+
+func TestADataFolderWithAnotherPipelineIsPointedOut(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	for _, c := range []struct {
+		name  string
+		warns bool
+	}{{"old", false}, {"old", false}, {"new", true}} {
+		var log bytes.Buffer
+		p := must(weir.Parse("name: " + c.name + "\nflows: {f: {tasks: {a: {server: s, time: 0s}}}}"))
+		service := must(weir.Start(t.Context(), p, weir.Config{Dir: dir, Logger: slog.New(slog.NewTextHandler(&log, nil))}))
+		if err := service.Close(); err != nil {
+			t.Fatal(err)
+		}
+		if strings.Contains(log.String(), "also holds the pipeline old") != c.warns {
+			t.Errorf("as %q it logged:\n%s", c.name, &log)
+		}
+	}
 }
 
 func TestRolesInSeveralServicesShareABroker(t *testing.T) {

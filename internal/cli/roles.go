@@ -36,7 +36,7 @@ func (f *roleFlags) addGrace(cmd *cobra.Command) {
 
 // roleConfig describes a process for the pipeline file in args, as yet with no role or connection.
 func (a *app) roleConfig(args []string, f *roleFlags) (live.Config, error) {
-	cfg := live.Config{Replicas: f.replicas, Grace: f.grace, Dir: folderOf(args), Log: a.log}
+	cfg := live.Config{Replicas: f.replicas, Grace: f.grace, WorkDir: folderOf(args), Log: a.log}
 	p, err := loadPipeline(args)
 	if err == nil {
 		cfg.Pipeline, err = f.changes.Apply(p)

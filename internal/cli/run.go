@@ -52,7 +52,7 @@ func (f *liveFlags) add(cmd *cobra.Command) {
 
 func (a *app) liveRunner(cmd *cobra.Command, args []string, on *liveFlags) experiment.Runner {
 	return func(ctx context.Context, e *experiment.Experiment, run experiment.Run) (_ *report.Report, err error) {
-		cfg := live.Config{Replicas: on.replicas, Dir: folderOf(args), Log: a.log}
+		cfg := live.Config{Replicas: on.replicas, WorkDir: folderOf(args), Log: a.log}
 		site, err := a.openSite(on.http, on.token())
 		if err != nil {
 			return nil, err

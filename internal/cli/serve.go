@@ -84,5 +84,6 @@ func (a *app) serveEmbedded(cmd *cobra.Command, f *serveFlags, cfg live.Config) 
 		return nil, unlessStopped(cmd.Context(), err)
 	}
 	defer cfg.Conn.Close()
+	cfg.DataDir = f.embedded.Dir
 	return a.play(cmd.Context(), &f.roleFlags, cfg)
 }

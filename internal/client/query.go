@@ -2,16 +2,13 @@ package client
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
-	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/clock"
@@ -84,9 +81,9 @@ func (c *Client) Status(ctx context.Context) (*api.Status, error) {
 // It waits a little for one, since a service that is starting has its broker up first.
 func OnlyPipeline(ctx context.Context, nc *nats.Conn) (string, error) {
 	const patience, pause = 3 * time.Second, 50 * time.Millisecond
-	names, err := pipelines(ctx, nc)
+	names, err := journal.Pipelines(ctx, nc)
 	for giveUp := time.Now().Add(patience); err == nil && len(names) == 0 && time.Now().Before(giveUp) && clock.Sleep(ctx, pause); {
-		names, err = pipelines(ctx, nc)
+		names, err = journal.Pipelines(ctx, nc)
 	}
 	switch {
 	case err != nil:
@@ -97,26 +94,6 @@ func OnlyPipeline(ctx context.Context, nc *nats.Conn) (string, error) {
 		return "", api.Invalid.Errorf("the broker has %d pipelines, so name one of: %.1000s", len(names), strings.Join(names, ", "))
 	}
 	return names[0], nil
-}
-
-func pipelines(ctx context.Context, nc *nats.Conn) (names []string, err error) {
-	js, err := jetstream.New(nc)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	streams := js.StreamNames(ctx)
-	for stream := range streams.Name() {
-		if name, isLog := strings.CutPrefix(stream, journal.StreamName("")); isLog {
-			names = append(names, name)
-		}
-	}
-	if err := streams.Err(); err != nil && !errors.Is(err, jetstream.ErrEndOfData) {
-		return nil, err
-	}
-	slices.Sort(names)
-	return names, nil
 }
 
 // All yields the jobs of one page after another. It stops after an error.

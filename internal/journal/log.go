@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -88,6 +89,27 @@ func storeName(kind, pipeline string) string { return "WEIR_" + kind + "_" + pip
 
 // StreamName is the name of the stream that holds a pipeline's log.
 func StreamName(pipeline string) string { return storeName(kindLog, pipeline) }
+
+// Pipelines names, in order, those that have a log on the broker. It needs permission to list streams.
+func Pipelines(ctx context.Context, nc *nats.Conn) (names []string, err error) {
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	streams := js.StreamNames(ctx)
+	for stream := range streams.Name() {
+		if name, isLog := strings.CutPrefix(stream, StreamName("")); isLog {
+			names = append(names, name)
+		}
+	}
+	if err := streams.Err(); err != nil && !errors.Is(err, jetstream.ErrEndOfData) {
+		return nil, err
+	}
+	slices.Sort(names)
+	return names, nil
+}
 
 // Open finds a pipeline's storage, and creates what is missing. It sets the clock by the broker's.
 func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Log, error) {

@@ -53,15 +53,17 @@ type Config struct {
 	Roles    Roles
 	// Conn stays open when the process stops.
 	Conn *nats.Conn
+	// DataDir is the broker's folder, if the broker is this process's own and is durable.
+	DataDir string
 	// Replicas is for streams that do not exist yet. 0 means 3 in a cluster, and otherwise 1.
 	Replicas int
 	// Storage is for such streams too. The default is files.
 	Storage jetstream.StorageType
 	Log     zerolog.Logger
 
-	// Funcs are the Go handlers, by the name that tasks give. Dir is where programs run.
-	Funcs map[string]handler.Handler
-	Dir   string
+	// Funcs are the Go handlers, by the name that tasks give. WorkDir is where programs run.
+	Funcs   map[string]handler.Handler
+	WorkDir string
 	// Grace is how long running tasks may take to finish when the process stops.
 	Grace time.Duration
 
@@ -130,7 +132,7 @@ func (cfg *Config) prepare() (_ handlers, err error) {
 
 func (cfg *Config) handler(t *pipeline.Task) (handler.Handler, error) {
 	if t.Handler == "" {
-		return handler.New(t, handler.Deps{Pipeline: cfg.Pipeline.Name, Conn: cfg.Conn, Dir: cfg.Dir, Log: cfg.Log})
+		return handler.New(t, handler.Deps{Pipeline: cfg.Pipeline.Name, Conn: cfg.Conn, Dir: cfg.WorkDir, Log: cfg.Log})
 	}
 	if h := cfg.Funcs[t.Handler]; h != nil {
 		return h, nil

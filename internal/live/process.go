@@ -131,9 +131,23 @@ func (cfg *Config) open(ctx context.Context) (*replica.Replica, error) {
 	if err != nil {
 		return nil, err
 	}
+	if cfg.DataDir != "" {
+		cfg.warnOfOthers(ctx)
+	}
 	parts := replica.Config{Index: cfg.Roles.Injector || cfg.Roles.Collector}
 	if cfg.Roles.Collector {
 		parts.Report = &report.Config{Mode: "live", Pipeline: cfg.Pipeline, Flows: cfg.Flows}
 	}
 	return replica.Open(ctx, log, parts)
+}
+
+// warnOfOthers keeps a change of name from stranding jobs unseen. The name is the file's by default.
+func (cfg *Config) warnOfOthers(ctx context.Context) {
+	names, _ := journal.Pipelines(ctx, cfg.Conn) // a broker in trouble is reported by those who need it
+	for _, name := range names {
+		if name != cfg.storage {
+			cfg.Log.Warn().Str("folder", cfg.DataDir).Msgf(
+				"the data folder also holds the pipeline %s, whose jobs this process does not run; if %s was called that before, set its name back", name, cfg.storage)
+		}
+	}
 }

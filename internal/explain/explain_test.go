@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/explain"
@@ -61,5 +62,23 @@ func TestTheTimesAlongTheCriticalPathAddUpToTheDelay(t *testing.T) {
 				break
 			}
 		}
+	}
+}
+
+func TestAnOpenTaskIsNotFeasibleThroughASetThatFailed(t *testing.T) {
+	c := jobtest.Parse(t, `flows: {f: {result: last, tasks: {
+  fails: {server: s1, time: 1ms, outcomes: [failed]}, slow: {server: s2, time: 10ms}, picks: {server: s3, time: 2ms, outcomes: [ok]},
+  last: {server: s4, time: 5ms, after_any: [[fails], [slow]], when: {picks: ok}}}}}`)
+	var view *api.Job
+	_, err := sim.Run(t.Context(), sim.Config{Pipeline: c.Pipeline, Flows: c.Flows, Workload: jobtest.Script{c.Job("f", "1", 0, "")}, Observe: func(e ledger.Event) {
+		if e.Kind == ledger.Attempted && e.Outcome().Task == 1 {
+			view, _ = explain.Job(e.Job, explain.Options{Now: e.Outcome().Finished.Add(time.Millisecond)})
+		}
+	}})
+	if err != nil || view == nil {
+		t.Fatalf("the job was not explained: %v", err)
+	}
+	if got := view.Tasks[3].Times; got != (api.Times{DependenciesMS: 10, ActiveMS: 1}) || !slices.Equal(view.CriticalPath, []string{"slow", "last"}) {
+		t.Errorf("the last task has %+v, and the path is %q", got, view.CriticalPath)
 	}
 }

@@ -90,12 +90,12 @@ func (r *round) feasible(task int) (at job.Time, after int) {
 	return min(at, max(r.until, r.start)), after
 }
 
-// met tells when all of a set had ended, which may be never, and which of it was last.
+// met tells when all of a set had ended as it requires, which may be never, and which of it was last.
 func (r *round) met(set job.Set) (at job.Time, last int) {
 	at, last = r.start, -1
 	for _, need := range set.Needs {
 		end := r.end(need)
-		if end == nil || end.Failed() && len(r.job.Graph.Task(set.Task).When) == 0 {
+		if end == nil || !edge(r.job.Graph, need, set.Task).Met(end.Label) {
 			return job.Never, -1
 		}
 		if !r.kept(need) && (last < 0 || end.Finished >= at) {
@@ -103,6 +103,13 @@ func (r *round) met(set job.Set) (at job.Time, last int) {
 		}
 	}
 	return at, last
+}
+
+// edge is one from a task to a dependant. They require the same label, whichever set they lead to.
+func edge(g *job.Graph, from, to int) job.Edge {
+	edges := g.Dependants(from)
+	i, _ := slices.BinarySearchFunc(edges, to, func(e job.Edge, task int) int { return e.Task - task })
+	return edges[i]
 }
 
 // criticalPath lists the tasks that each held up the next, ending with the one that held up the round.

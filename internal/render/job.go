@@ -74,7 +74,7 @@ func Job(j *api.Job, all bool) string {
 	}
 	if j.Late {
 		title += fmt.Sprintf(", %s past its target of %s", Millis(j.DelayMS-j.TargetMS), Millis(j.TargetMS))
-	} else if j.TargetMS > 0 {
+	} else if j.TargetMS > 0 && (j.State == api.Pending || j.State == api.Completed) {
 		title += ", within its target of " + Millis(j.TargetMS)
 	}
 	out := Paragraph("", title) + "\n"

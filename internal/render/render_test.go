@@ -8,6 +8,7 @@ import (
 
 	"github.com/rivo/uniseg"
 
+	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/report"
 )
 
@@ -24,7 +25,7 @@ func TestUnits(t *testing.T) {
 	check(t, Count[int64], map[int64]string{0: "0", 999: "999", 1000: "1,000", -123456: "-123,456", -1 << 63: "-9,223,372,036,854,775,808"})
 	check(t, Number, map[float64]string{0: "0", 0.012345: "0.0123", 999.4: "999", 999.5: "1,000", -32271.4: "-32,271", 2e12: "2e+12"})
 	check(t, Percent, map[float64]string{
-		0: "0%", 1e-9: "<0.01%", 0.00123: "0.12%", 0.591: "59.1%", 0.99999: ">99.9%", 1: "100%", 1 + 1e-12: "100%", 1.001: ">100%", 25: "2,500%",
+		0: "0%", 1e-9: "<0.01%", 0.00123: "0.12%", 0.591: "59.1%", 0.99999: ">99.9%", 1: "100%", 1 + 1e-12: "100%", 1.001: ">100%", 1.005: ">100%", 25: "2,500%",
 	})
 	check(t, Millis, map[float64]string{
 		0: "0s", 1e-6: "1ns", 0.0009996: "1µs", 0.25: "250µs", 999.4: "999ms", 999.6: "1s", 68_900: "68.9s", 99_990: "1m40s",
@@ -131,4 +132,16 @@ func TestALargeReportKeepsWhatMattersAndHarmsNoTerminal(t *testing.T) {
 			t.Errorf("the line %q is too wide, or has a control character", line)
 		}
 	}
+}
+
+func TestOnlyAJobThatMayMeetItsTargetIsWithinIt(t *testing.T) {
+	check(t, func(state api.State) string {
+		title, _, _ := strings.Cut(Job(&api.Job{Summary: api.Summary{ID: "j", State: state, DelayMS: 3, TargetMS: 200}}, false), "\n")
+		return title
+	}, map[api.State]string{
+		api.Pending:   "j: pending for 3ms, within its target of 200ms",
+		api.Completed: "j: completed after 3ms, within its target of 200ms",
+		api.Failed:    "j: failed after 3ms",
+		api.Cancelled: "j: cancelled after 3ms",
+	})
 }

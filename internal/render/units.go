@@ -50,7 +50,7 @@ func Percent(share float64) string {
 		return "<0.01%"
 	case share > 0.999 && share < 1-rounding:
 		return ">99.9%"
-	case share > 1+rounding && share < 1.005:
+	case share > 1+rounding && share < 1.005+rounding:
 		return ">100%"
 	case share < 0.01:
 		return Number(math.Round(share*1e4)/100) + "%"

@@ -105,7 +105,8 @@ func (r *round) met(set job.Set) (at job.Time, last int) {
 	return at, last
 }
 
-// edge is one from a task to a dependant. They require the same label, whichever set they lead to.
+// edge finds one from a task to a dependant. A graph lists edges in order of task, and all between
+// two tasks require the same label.
 func edge(g *job.Graph, from, to int) job.Edge {
 	edges := g.Dependants(from)
 	i, _ := slices.BinarySearchFunc(edges, to, func(e job.Edge, task int) int { return e.Task - task })

@@ -47,7 +47,7 @@ func TestClipKeepsBothEndsAndWholeCharacters(t *testing.T) {
 
 func TestSparklineKeepsPeaks(t *testing.T) {
 	for want, values := range map[string][]int64{"": nil, "▁▃": {0, 4}, "▁▂█▅": {0, 0, 10, 0, 0, 70, 40, 1}} {
-		if got := Sparkline(values, 4); got != want {
+		if got := sparkline(values, 4); got != want {
 			t.Errorf("%v is drawn as %q, want %q", values, got, want)
 		}
 	}
@@ -128,7 +128,7 @@ func TestALargeReportKeepsWhatMattersAndHarmsNoTerminal(t *testing.T) {
 		}
 	}
 	for line := range strings.SplitSeq(got, "\n") {
-		if strings.ContainsFunc(line, unicode.IsControl) || uniseg.StringWidth(line) > Width {
+		if strings.ContainsFunc(line, unicode.IsControl) || uniseg.StringWidth(line) > lineColumns {
 			t.Errorf("the line %q is too wide, or has a control character", line)
 		}
 	}

@@ -167,7 +167,7 @@ func omitted(n int, noun string) string {
 func stability(r *report.Report) string {
 	s, out := r.Stability, ""
 	if s.MaxPendingJobs > 0 {
-		out = field("Backlog", Sparkline(r.Series.Backlog, sparkColumns)+" peak "+Plural(s.MaxPendingJobs, "job"))
+		out = field("Backlog", sparkline(r.Series.Backlog, sparkColumns)+" peak "+Plural(s.MaxPendingJobs, "job"))
 	}
 	if b := s.Bound; b != nil && b.OfferedRate > 0 {
 		out += field("Bound", fmt.Sprintf("rate %s and burst %s. Arrivals offered up to %s (%s), and at the bound's rate need a burst of %s.",

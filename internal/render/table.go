@@ -7,8 +7,8 @@ import (
 	"github.com/rivo/uniseg"
 )
 
-// Width is the number of terminal columns that sentences are wrapped to.
-const Width = 100
+// lineColumns is the number of terminal columns that sentences are wrapped to.
+const lineColumns = 100
 
 // Column describes one column of a [Table].
 type Column struct {
@@ -74,7 +74,7 @@ func (t *Table) String() string {
 	return out.String()
 }
 
-// Paragraph writes a label and then [Safe] text, wrapped to [Width] and indented to the label's end.
+// Paragraph writes a label and then [Safe] text, wrapped to lineColumns and indented to the label's end.
 func Paragraph(label, text string) string {
 	indent := uniseg.StringWidth(label)
 	var out strings.Builder
@@ -84,7 +84,7 @@ func Paragraph(label, text string) string {
 		width := uniseg.StringWidth(word)
 		switch {
 		case i == 0:
-		case at+1+width > Width:
+		case at+1+width > lineColumns:
 			out.WriteString("\n" + strings.Repeat(" ", indent))
 			at = indent
 		default:

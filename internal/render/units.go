@@ -119,9 +119,9 @@ func Clip(text string, columns int) string {
 	return head.String() + "…" + tail.String()
 }
 
-// Sparkline draws values from 0 up in at most the given number of columns. A column that stands
+// sparkline draws values from 0 up in at most the given number of columns. A column that stands
 // for several values shows the highest. A full bar is at least 16, so that a few jobs look few.
-func Sparkline(values []int64, columns int) string {
+func sparkline(values []int64, columns int) string {
 	levels := []rune("▁▂▃▄▅▆▇█")
 	peaks, top := make([]int64, min(len(values), columns)), int64(16)
 	for i, v := range values {

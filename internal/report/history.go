@@ -8,8 +8,8 @@ import (
 	"github.com/weir/weir/pkg/job"
 )
 
-// MaxPoints is the most points in a [Series].
-const MaxPoints = 128
+// maxPoints is the most points in a [Series].
+const maxPoints = 128
 
 // maxAge is 73 years, which keeps arithmetic on ages far from overflow.
 const maxAge = 1 << 61
@@ -17,7 +17,7 @@ const maxAge = 1 << 61
 // history is the backlog over time, in slots that widen with age.
 //
 // A slot's width is a power of two that divides its start, so slots merge exactly. Any span that
-// ends now is cut into more than MaxPoints/2 of them, or into slots of about a second. Times in
+// ends now is cut into more than maxPoints/2 of them, or into slots of about a second. Times in
 // which nothing happened have no slot. That is about 100 slots for each doubling of the age.
 type history struct {
 	// Origin is the time of the first event. The other times count from it.
@@ -61,8 +61,8 @@ func (s *slot) merge(later *slot) {
 	s.Cost += later.Cost
 }
 
-// slotWidth is the least power of two that cuts age into fewer than MaxPoints.
-func slotWidth(age time.Duration) time.Duration { return 1 << bits.Len64(uint64(age/MaxPoints)) }
+// slotWidth is the least power of two that cuts age into fewer than maxPoints.
+func slotWidth(age time.Duration) time.Duration { return 1 << bits.Len64(uint64(age/maxPoints)) }
 
 func (h *history) arrive(at job.Time, atGate bool) {
 	s := h.advance(at)
@@ -110,7 +110,7 @@ func (h *history) openSlot() {
 	h.OpenUntil = h.Open.Start + width
 	if len(h.Slots) >= h.MergeAt {
 		h.mergeOld()
-		h.MergeAt = len(h.Slots) + len(h.Slots)/2 + MaxPoints
+		h.MergeAt = len(h.Slots) + len(h.Slots)/2 + maxPoints
 	}
 }
 

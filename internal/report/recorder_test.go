@@ -223,13 +223,13 @@ func TestWarnsOfTimesFarFromDeclared(t *testing.T) {
 
 func TestFlowsAndServersPastTheLimitAreCountedTogether(t *testing.T) {
 	r := newRig()
-	for i := range MaxFlows + 5 {
+	for i := range maxFlows + 5 {
 		r.serve(chain(t, fmt.Sprint("f", i), ms, fmt.Sprint("s", i)), 0, ms)
 	}
 	got := r.report(ms)
-	equal(t, "flows and servers", [2]int{len(got.Flows), len(got.Servers)}, [2]int{MaxFlows + 1, MaxServers + 1})
-	equal(t, "the others' jobs", got.Flows[Others].Completed, 5)
-	equal(t, "the others' tasks", got.Servers[Others].Tasks.Completed, 5)
+	equal(t, "flows and servers", [2]int{len(got.Flows), len(got.Servers)}, [2]int{maxFlows + 1, maxServers + 1})
+	equal(t, "the others' jobs", got.Flows[others].Completed, 5)
+	equal(t, "the others' tasks", got.Servers[others].Tasks.Completed, 5)
 	equal(t, "warnings", len(got.Warnings), 2)
 }
 

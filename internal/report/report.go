@@ -197,7 +197,7 @@ type BoundUse struct {
 }
 
 // Series describes consecutive spans of StepMS, from StartMS after the first arrival.
-// Its slices have one length, which is at most [MaxPoints].
+// Its slices have one length, which is at most 128.
 type Series struct {
 	StartMS float64 `json:"start_ms"`
 	StepMS  float64 `json:"step_ms"`

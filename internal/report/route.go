@@ -9,13 +9,13 @@ import (
 	"github.com/weir/weir/pkg/pipeline"
 )
 
-// Limits on what is tracked. Further flows, and further servers, are counted together under the
-// name [Others]. Further links are left out.
+// Limits on what is tracked. Further flows, and further servers, are counted together under
+// one name. Further links are left out.
 const (
-	MaxFlows   = pipeline.MaxFlows
-	MaxServers = pipeline.MaxServers
-	MaxLinks   = 50_000
-	Others     = "(others)"
+	maxFlows   = pipeline.MaxFlows
+	maxServers = pipeline.MaxServers
+	maxLinks   = 50_000
+	others     = "(others)"
 
 	// maxRouteSize limits the flows and tasks in the cache of routes, which keeps their graphs alive.
 	maxRouteSize = 1 << 18
@@ -138,11 +138,11 @@ func (r *Recorder) zeros(n int) []float64 {
 }
 
 func (r *Recorder) addLinks(g *job.Graph) {
-	for i := 0; i < g.Len() && len(r.Links) < MaxLinks; i++ {
+	for i := 0; i < g.Len() && len(r.Links) < maxLinks; i++ {
 		from := r.server(g.Task(i).Server).index
 		for _, e := range g.Dependants(i) {
 			l := link{from, r.server(g.Task(e.Task).Server).index}
-			if _, known := r.links[l]; !known && len(r.Links) < MaxLinks {
+			if _, known := r.links[l]; !known && len(r.Links) < maxLinks {
 				r.links[l] = struct{}{}
 				r.Links = append(r.Links, l)
 			}
@@ -174,7 +174,7 @@ func (r *Recorder) hasCycle() bool {
 }
 
 func (r *Recorder) flow(name string) *flow {
-	f, name := lookUp(r.flowNames, name, MaxFlows)
+	f, name := lookUp(r.flowNames, name, maxFlows)
 	if f == nil {
 		f = &flow{Name: name, index: len(r.Flows)}
 		r.Flows, r.flowNames[name] = append(r.Flows, f), f
@@ -183,7 +183,7 @@ func (r *Recorder) flow(name string) *flow {
 }
 
 func (r *Recorder) server(name string) *server {
-	s, name := lookUp(r.serverNames, name, MaxServers)
+	s, name := lookUp(r.serverNames, name, maxServers)
 	if s == nil {
 		s = &server{Name: name, Workers: 1, index: len(r.Servers)}
 		s.setPolicy(cmp.Or(r.config.Pipeline.Policy, "auto"))
@@ -200,7 +200,7 @@ func lookUp[T any](entries map[string]*T, name string, limit int) (*T, string) {
 	}
 	name = strings.ToValidUTF8(name, "\uFFFD")
 	if entries[name] == nil && len(entries) >= limit {
-		name = Others
+		name = others
 	}
 	return entries[name], name
 }

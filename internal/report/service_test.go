@@ -36,7 +36,7 @@ func TestANodeThatStopsAfterAMonthShowsInTenMinutes(t *testing.T) {
 	if s := got.Stability; s.Verdict != Growing || s.Cause != Overload || s.Server != "down" || math.Abs(s.GrowthPerSecond-1) > 0.1 {
 		t.Errorf("ten minutes on: %+v", s)
 	}
-	if b := got.Recent.Backlog; len(b) < MaxPoints/2 || len(b) > MaxPoints || !slices.IsSorted(b) || b[0] > 100 || b[len(b)-1] != 600 {
+	if b := got.Recent.Backlog; len(b) < maxPoints/2 || len(b) > maxPoints || !slices.IsSorted(b) || b[0] > 100 || b[len(b)-1] != 600 {
 		t.Errorf("the recent backlog is %v", b)
 	}
 
@@ -64,7 +64,7 @@ func TestHistoryStaysSmallAndLosesNoJob(t *testing.T) {
 		completed += series.Throughput[i] * series.StepMS / 1000
 	}
 	near(t, "jobs before the last step", completed, float64(last)*series.StepMS/1000, 1e-4)
-	if last < MaxPoints/2 || last >= MaxPoints {
+	if last < maxPoints/2 || last >= maxPoints {
 		t.Errorf("the series has %d points", last+1)
 	}
 }

@@ -58,14 +58,14 @@ func (f *flow) timeWarnings() (warnings []string) {
 }
 
 func (r *Recorder) limitWarnings() (warnings []string) {
-	if len(r.Flows) > MaxFlows {
-		warnings = append(warnings, fmt.Sprintf("flows after the first %d are counted together, as %q", MaxFlows, Others))
+	if len(r.Flows) > maxFlows {
+		warnings = append(warnings, fmt.Sprintf("flows after the first %d are counted together, as %q", maxFlows, others))
 	}
-	if len(r.Servers) > MaxServers {
-		warnings = append(warnings, fmt.Sprintf("servers after the first %d are counted together, as %q", MaxServers, Others))
+	if len(r.Servers) > maxServers {
+		warnings = append(warnings, fmt.Sprintf("servers after the first %d are counted together, as %q", maxServers, others))
 	}
-	if len(r.Links) >= MaxLinks {
-		warnings = append(warnings, fmt.Sprintf("the topology shows only its first %d links", MaxLinks))
+	if len(r.Links) >= maxLinks {
+		warnings = append(warnings, fmt.Sprintf("the topology shows only its first %d links", maxLinks))
 	}
 	return warnings
 }

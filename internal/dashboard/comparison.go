@@ -101,8 +101,8 @@ func newPolicyRow(c *experiment.Comparison, name string) policyRow {
 
 func compareFlow(c *experiment.Comparison, name string) comparedFlow {
 	var flows []report.Flow
-	for _, r := range c.Policies {
-		flows = append(flows, r.Flows[name])
+	for _, policy := range c.Ranking {
+		flows = append(flows, c.Policies[policy].Flows[name])
 	}
 	out, scale := comparedFlow{Name: name}, delayScaleOf(flows...)
 	for _, policy := range c.Ranking {

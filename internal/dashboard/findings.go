@@ -43,7 +43,7 @@ type link struct {
 // nameColumns is the most of a name that a headline or a cell shows.
 const nameColumns = 40
 
-// short is a user's name for something, cut to fit and with nothing invisible in it.
+// short is a user's name for something, cut to fit and with its control characters spelled out.
 func short(name string) string { return render.Clip(render.Safe(name), nameColumns) }
 
 // brief is the start of an error, for one line of a list.
@@ -136,6 +136,9 @@ func guaranteeFinding(g *stability.Result) finding {
 		}
 		if g.QueueBound != nil {
 			out.Detail += fmt.Sprintf(" No queue passes %s.", render.Plural(*g.QueueBound, "task"))
+		}
+		if len(g.Conditions) > 0 {
+			out.Detail += ` This rests on conditions, which "weir check" lists.`
 		}
 	}
 	return out

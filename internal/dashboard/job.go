@@ -19,7 +19,7 @@ const maxText = 8 << 10
 
 type jobView struct {
 	*api.Job
-	URL, FlowURL string
+	FlowURL string
 	// Action is "cancel", "retry" or empty.
 	Action   string
 	Why      finding
@@ -35,7 +35,7 @@ type text struct {
 }
 
 func newJobView(j *api.Job) *jobView {
-	v := &jobView{Job: j, URL: jobURL(j.ID), FlowURL: flowURL(j.Flow), Why: why(j), Spent: spent(j), Timeline: newTimeline(j)}
+	v := &jobView{Job: j, FlowURL: flowURL(j.Flow), Why: why(j), Spent: spent(j), Timeline: newTimeline(j)}
 	switch j.State {
 	case api.Pending:
 		v.Action = cancel

@@ -159,7 +159,7 @@ func TestWhatIsNotProvedIsNotClaimed(t *testing.T) {
 func TestTheCycleThatIsNamedPassesSeveralServersIfOneDoes(t *testing.T) {
 	for route, want := range map[string]string{"x x y y x": "x y", "x x y z z y": "y z", "x y y z z": "y", "x y z": ""} {
 		servers := strings.Fields(route)
-		chain := alike("t", len(servers), func(i int) string {
+		chain := alike(len(servers), func(i int) string {
 			if i == 0 {
 				return "time: 1ms, server: " + servers[i]
 			}

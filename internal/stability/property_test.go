@@ -320,11 +320,11 @@ func breaks(t *testing.T, c jobtest.Case, script jobtest.Script, rate float64) {
 	newWitness().try(t, r, sim.Config{Pipeline: c.Pipeline, Flows: c.Flows, Workload: script})
 }
 
-// alike writes n tasks, each with the keys given for its number.
-func alike(name string, n int, keys func(i int) string) string {
+// alike writes the tasks t0, t1 and so on, each with the keys given for its number.
+func alike(n int, keys func(i int) string) string {
 	var tasks []string
 	for i := range n {
-		tasks = append(tasks, fmt.Sprintf("%s%d: {%s}", name, i, keys(i)))
+		tasks = append(tasks, fmt.Sprintf("t%d: {%s}", i, keys(i)))
 	}
 	return strings.Join(tasks, ", ")
 }
@@ -332,8 +332,8 @@ func alike(name string, n int, keys func(i int) string) string {
 // The later job's tasks pause one another. Then one of them goes on whenever a short task of the
 // older job has used up the limit.
 func TestPausedTasksThatGoOnAtTheLimitBreakNoGuarantee(t *testing.T) {
-	older := alike("t", 8, func(i int) string { return "server: x, delay: 201ms, time: " + [...]string{"100us", "20ms"}[i/4] })
-	later := alike("t", 4, func(i int) string { return fmt.Sprintf("server: x, time: 20ms, delay: %dms", 8-2*i) })
+	older := alike(8, func(i int) string { return "server: x, delay: 201ms, time: " + [...]string{"100us", "20ms"}[i/4] })
+	later := alike(4, func(i int) string { return fmt.Sprintf("server: x, time: 20ms, delay: %dms", 8-2*i) })
 	c := jobtest.Parse(t, "servers: {x: {limit: 1/1ms, policy: 'deadline:preempt=1h,guard=1ms'}}\n"+
 		"flows: {older: {tasks: {"+older+"}}, later: {tasks: {"+later+"}}}")
 	breaks(t, c, jobtest.Script{c.Job("older", "1", 0, ""), c.Job("later", "2", job.Time(191*ms), "")}, 1)
@@ -341,7 +341,7 @@ func TestPausedTasksThatGoOnAtTheLimitBreakNoGuarantee(t *testing.T) {
 
 // The gate never charges for the instances, so they cannot make up for the other tasks' dispatch.
 func TestInstancesThatAreSkippedBreakNoGuarantee(t *testing.T) {
-	short := alike("t", 20, func(int) string { return "server: y, time: 100us" })
+	short := alike(20, func(int) string { return "server: y, time: 100us" })
 	c := jobtest.Parse(t, "bound: {rate: 0.75, burst: 12ms}\npolicy: lis\noverhead: {dispatch: 1ms}\nflows: {f: {tasks: {"+short+`,
   a: {server: x, time: 10ms, outcomes: {hit: 1, miss: 0}}, b: {server: y, time: 10ms, when: {a: miss}, each: {of: a, max: 10}}}}}`)
 	var script jobtest.Script

@@ -37,7 +37,12 @@ a short simulation stands beside it. With --trace and --rate, the burst is the l
 	}
 	takesPipeline(cmd, false)
 	onePipeline := cmd.Args
-	cmd.Args = func(cmd *cobra.Command, args []string) error { return onePipeline(cmd, f.takeRequire(args)) }
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if args = f.takeRequire(args); f.require != "" && len(args) > 1 {
+			return fmt.Errorf("there is one of %q too many: --require takes stable or targets, and there can be only one pipeline file", args)
+		}
+		return onePipeline(cmd, args)
+	}
 
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.spec.Traces, "trace", nil, "check the jobs of this `FILE` or folder, or - for standard input (repeatable)")
@@ -47,7 +52,7 @@ a short simulation stands beside it. With --trace and --rate, the burst is the l
 	choiceFlag(cmd, &f.require, "require", "exit 3 unless the verdict is stable, or every target can be met", requireValues...)
 	flags.Lookup("require").NoOptDefVal = string(stability.Stable)
 	choiceFlag(cmd, &f.draw, "draw", "print only the topology, in this language", "dot", "mermaid")
-	flags.Uint64Var(&f.subject.Seed, "seed", 1, "the same seed `N` gives the same draws")
+	addSeed(cmd, &f.subject.Seed, "the same seed gives the same draws")
 	addReaderFlags(cmd, &f.spec.Read)
 	return cmd
 }

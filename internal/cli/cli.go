@@ -116,8 +116,7 @@ func (a *app) rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			// Cobra makes these checks only after this hook, when an error no longer means misuse.
-			if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+			if err := checkApart(cmd, "quiet", "verbose"); err != nil {
 				return err
 			}
 			a.log, a.begun = a.newLogger(), true
@@ -128,10 +127,11 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.BoolVar(&a.json, "json", false, "print the result as one JSON document")
 	flags.BoolVarP(&a.quiet, "quiet", "q", false, "log only errors, and show no progress")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log details too")
-	root.MarkFlagsMutuallyExclusive("quiet", "verbose")
+	takesCommand(root)
 	root.SetFlagErrorFunc(explainFlagError)
 	root.AddGroup(&cobra.Group{ID: groupTry, Title: "Try a pipeline:"}, &cobra.Group{ID: groupOperate, Title: "Operate one:"})
 	root.AddCommand(a.commands()...)
+	addBuiltins(root)
 	for _, cmd := range root.Commands() {
 		cmd.Flags().SortFlags = false
 	}

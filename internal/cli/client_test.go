@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -15,6 +16,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/broker"
@@ -96,6 +98,7 @@ flows:
 	s.weir(1, "", "submit stuck null --id three --wait --timeout 50ms", `--timeout 50ms has passed`)
 	s.weir(0, "", "submit stuck null --id three --json", `"id": "three"`)
 	s.weir(0, "", "job list --state pending --ids", `^three\n$`)
+	s.weir(0, "", "job list --flow quack", `has no flow .*quack.*did you mean .*quick`)
 	s.weir(0, "", "job cancel three", `1 job cancelled`)
 	s.weir(0, "", "job list --limit 2", `three +stuck +cancelled`, `two +read +completed`, `more than 2 jobs`)
 	s.weir(0, "", "status --pipeline "+file, `2 completed`, `answers +injector, collector, node `)
@@ -112,6 +115,23 @@ flows:
 		`line 2: not valid JSON`, `{"line":3,"id":"last","state":"completed"}`, `1 of 3 lines`)
 	if !json.Valid([]byte(lines)) {
 		t.Errorf("--json printed %s", lines)
+	}
+}
+
+func TestTimeoutEndsASubmitThatWaitsForInput(t *testing.T) {
+	t.Parallel()
+	s := serveIn(t, writePipeline(t, `flows: {f: {tasks: {t: {server: s, time: 0s}}}}`), t.TempDir(), "--sync=false")
+	for _, args := range []string{"f --file -", "f -"} {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		cmd := exec.CommandContext(ctx, "weir", strings.Fields("submit --timeout 100ms --nats "+s.nats+" "+args)...)
+		cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+		if _, err := cmd.StdinPipe(); err != nil {
+			t.Fatal(err)
+		}
+		if out, err := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != exitFailed {
+			t.Errorf("weir submit %s: %v: %s", args, err, out)
+		}
 	}
 }
 

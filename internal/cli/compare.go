@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -48,13 +49,15 @@ another does not. The lowest cost wins among the rest, and ties are named.`,
 	addRequire(cmd, &f.require)
 	cmd.Flags().BoolVar(&f.live, "live", false, "run each policy as \"weir run\" does, one after another")
 	f.on.add(cmd)
-	cmd.MarkFlagsMutuallyExclusive("live", "find")
 	return cmd
 }
 
 func (a *app) compare(cmd *cobra.Command, args []string, f *compareFlags) (err error) {
 	if cmd.Flags().Changed("nats") && !f.live {
 		return experiment.Invalidf("--nats needs --live")
+	}
+	if err := cmp.Or(checkApart(cmd, "live", "find"), f.on.checkEmbedded(f.on.replicas)); err != nil {
+		return err
 	}
 	files := f.outputs(args)
 	defer files.close(&err)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -38,6 +39,8 @@ type output struct {
 	file             *os.File
 	info             fs.FileInfo
 	created, written bool
+	// zip is set by the first write, if the file's name ends in .gz.
+	zip *gzip.Writer
 }
 
 // open returns the file for a flag's value, or nil if that is empty. Call close when all is written.
@@ -63,6 +66,14 @@ func (o *outputs) open(flag, path string) (io.Writer, error) {
 		return nil, experiment.Invalidf("%s %s: %s writes that file too", flag, path, others[i].flag)
 	}
 	return out, o.checkNoInput(out, path)
+}
+
+// openTrace opens the file of -o. That may be "-" for standard output, unless --json needs it.
+func (a *app) openTrace(files *outputs, path string) (io.Writer, error) {
+	if path == "-" && !a.json {
+		return a.stdout, nil
+	}
+	return files.open("-o", path)
 }
 
 func (o *outputs) checkNoInput(out *output, path string) error {
@@ -104,7 +115,12 @@ func (o *output) Write(data []byte) (int, error) {
 			return 0, err
 		}
 	}
-	o.written = true
+	if !o.written && filepath.Ext(o.file.Name()) == ".gz" {
+		o.zip = gzip.NewWriter(o.file)
+	}
+	if o.written = true; o.zip != nil {
+		return o.zip.Write(data)
+	}
 	return o.file.Write(data)
 }
 
@@ -112,6 +128,9 @@ func (o *output) Write(data []byte) (int, error) {
 // It adds any failure to *err, so that it can be deferred.
 func (o *outputs) close(err *error) {
 	for _, out := range o.opened {
+		if out.zip != nil {
+			*err = errors.Join(*err, out.zip.Close())
+		}
 		*err = errors.Join(*err, out.file.Close())
 		if out.created && !out.written {
 			*err = errors.Join(*err, os.Remove(out.file.Name()))

@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/internal/experiment"
-	"github.com/weir/weir/internal/suggest"
 	"github.com/weir/weir/pkg/policy"
 )
 
@@ -94,6 +93,28 @@ func unit(to *time.Duration) pflag.Value {
 	}}
 }
 
+// nonEmpty is any text but "", which most often comes from a variable that is not set.
+func nonEmpty(to *string) pflag.Value {
+	return value[string]{to, "TEXT", func(text string) (string, error) {
+		if text == "" {
+			return "", errors.New("it must not be empty")
+		}
+		return text, nil
+	}}
+}
+
+// addSeed adds --seed, whose default is 1.
+func addSeed(cmd *cobra.Command, to *uint64, usage string) {
+	*to = 1
+	cmd.Flags().Var(value[uint64]{to, "N", func(text string) (uint64, error) {
+		n, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			return 0, errors.New("it must be a whole number of 0 or more, below 2^64")
+		}
+		return n, nil
+	}}, "seed", usage)
+}
+
 // choiceFlag adds a flag that takes one of a few words, and completes them.
 func choiceFlag(cmd *cobra.Command, to *string, name, usage string, choices ...string) {
 	cmd.Flags().Var(value[string]{to, "WORD", func(text string) (string, error) {
@@ -103,30 +124,6 @@ func choiceFlag(cmd *cobra.Command, to *string, name, usage string, choices ...s
 		return text, nil
 	}}, name, usage)
 	complete(cmd, name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
-}
-
-func explainFlagError(cmd *cobra.Command, err error) error {
-	unknown, ok := errors.AsType[*pflag.NotExistError](err)
-	if !ok {
-		return err
-	}
-	var known []string
-	cmd.Flags().VisitAll(func(f *pflag.Flag) { known = append(known, "--"+f.Name) })
-	return fmt.Errorf("%w%s", err, suggest.Hint("--"+unknown.GetSpecifiedName(), known))
-}
-
-// takesPipeline makes a command take a pipeline file as its one argument.
-func takesPipeline(cmd *cobra.Command, required bool) {
-	cmd.Args = func(_ *cobra.Command, args []string) error {
-		switch {
-		case len(args) > 1:
-			return fmt.Errorf("there can be only one pipeline file, but %q follows %q; each trace needs a --trace of its own", args[1], args[0])
-		case len(args) == 0 && required:
-			return errors.New("give a pipeline file")
-		}
-		return nil
-	}
-	cmd.ValidArgsFunction = cobra.FixedCompletions([]string{"yaml", "yml", "json"}, cobra.ShellCompDirectiveFilterFileExt)
 }
 
 func complete(cmd *cobra.Command, flag string, f cobra.CompletionFunc) {

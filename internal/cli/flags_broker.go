@@ -62,6 +62,22 @@ func (a *app) connect(cmd *cobra.Command, f *brokerFlags) (*nats.Conn, error) {
 	return broker.Connect(cmd.Context(), dial)
 }
 
+// checkEmbedded refuses what only an outside broker can use, if --nats names none.
+func (f *brokerFlags) checkEmbedded(replicas int) error {
+	if f.dial.URL != "" {
+		return nil
+	}
+	for _, s := range dialSettings(&f.dial) {
+		if *s.to != "" && s.flag != "token" {
+			return experiment.Invalidf("--%s needs --nats; the embedded broker takes only --token", s.flag)
+		}
+	}
+	if replicas > 1 {
+		return experiment.Invalidf("--replicas needs --nats; the embedded broker keeps one copy")
+	}
+	return nil
+}
+
 // addReplicas adds the flag of the commands that may create a pipeline's streams.
 func addReplicas(cmd *cobra.Command, to *int) {
 	const most = 5 // JetStream's limit

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/internal/broker"
 	"github.com/weir/weir/internal/client"
 	"github.com/weir/weir/internal/experiment"
 	"github.com/weir/weir/internal/render"
@@ -55,6 +57,14 @@ func isBadInput(err error) bool {
 	return errors.Is(err, api.Invalid) || errors.Is(err, api.UnknownFlow) || errors.Is(err, api.TooLarge) || errors.Is(err, api.NotFound)
 }
 
+// pipelineFile holds the value of --pipeline if that is a file, and nothing if it is a name.
+func pipelineFile(value string) []string {
+	if slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(value)) {
+		return []string{value}
+	}
+	return nil
+}
+
 func (a *app) runClient(cmd *cobra.Command, f *clientFlags, args []string, run clientRun) error {
 	ctx, name := cmd.Context(), f.pipeline
 	if f.timeout > 0 {
@@ -63,15 +73,15 @@ func (a *app) runClient(cmd *cobra.Command, f *clientFlags, args []string, run c
 		defer cancel()
 		cmd.SetContext(ctx)
 	}
-	if slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name)) {
-		p, err := loadPipeline([]string{name})
-		if err != nil {
-			return err
-		}
+	if p, err := loadPipeline(pipelineFile(name)); err != nil {
+		return err
+	} else if p != nil {
 		name = p.Name
 	}
 	nc, err := a.connect(cmd, &f.brokerFlags)
-	if err != nil {
+	if errors.Is(err, broker.ErrUnreachable) && f.dial.URL+os.Getenv("NATS_URL") == "" {
+		return fmt.Errorf(`%w; "weir serve" starts one, and --nats names another`, err)
+	} else if err != nil {
 		return err
 	}
 	defer nc.Close()

@@ -27,7 +27,7 @@ func (f *specFlags) addWorkload(cmd *cobra.Command) {
 	flags.Var(span(&spec.Extent.For), "for", "stop arrivals after this long, in the pipeline's own time")
 	flags.StringArrayVar(&spec.Traces, "trace", nil, "replay this `FILE` or folder, or - for standard input (repeatable)")
 	addAdversary(cmd, &spec.Adversary)
-	flags.Uint64Var(&f.seed, "seed", 1, "the same seed `N` gives the same jobs")
+	addSeed(cmd, &f.seed, "the same seed gives the same jobs")
 	flags.Var(factor(&spec.Speed), "speed", "divide all times by X; the report is in the original units")
 	flags.Var(factor(&spec.Changes.Load), "load", "make jobs arrive X times as often")
 	flags.Var(duration(&spec.Cut.From), "from", "leave out the trace's jobs before this time")

@@ -13,7 +13,7 @@ import (
 )
 
 func addHTML(cmd *cobra.Command, path *string) {
-	cmd.Flags().StringVar(path, "html", "", "write the report with its charts, as one self-contained page, to this `FILE`")
+	cmd.Flags().Var(nonEmpty(path), "html", "write the report with its charts, as one self-contained page, to this `FILE`")
 }
 
 // writeHTML does nothing if w is nil. A run that was interrupted still gets its page, without the guarantee.

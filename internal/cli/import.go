@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -40,8 +38,8 @@ compressed with gzip, or - for standard input.`,
 		},
 		RunE: func(cmd *cobra.Command, args []string) error { return a.importTraces(cmd.Context(), args, f) },
 	}
-	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write the trace to this `FILE` (with gzip if it ends in .gz), or - for standard output")
-	cmd.Flags().StringVar(&f.pipeline, "pipeline", "", "write a pipeline that fits the trace to this `FILE`")
+	cmd.Flags().VarP(nonEmpty(&f.output), "output", "o", "write the trace to this `FILE` (with gzip if it ends in .gz), or - for standard output")
+	cmd.Flags().Var(nonEmpty(&f.pipeline), "pipeline", "write a pipeline that fits the trace to this `FILE`")
 	addReaderFlags(cmd, &f.read)
 	return cmd
 }
@@ -49,13 +47,11 @@ compressed with gzip, or - for standard input.`,
 func (a *app) importTraces(ctx context.Context, paths []string, f importFlags) (err error) {
 	files := &outputs{inputs: paths}
 	defer files.close(&err)
-	var traceFile io.Writer = a.stdout
-	if f.output != "-" || a.json {
-		if traceFile, err = files.open("-o", f.output); err != nil {
-			return err
-		}
+	traceFile, err := a.openTrace(files, f.output)
+	if err != nil {
+		return err
 	}
-	pipelineFile, err := files.open("--pipeline", f.pipeline)
+	fittedFile, err := files.open("--pipeline", f.pipeline)
 	if err != nil {
 		return err
 	}
@@ -67,17 +63,19 @@ func (a *app) importTraces(ctx context.Context, paths []string, f importFlags) (
 	}
 	defer t.Close()
 
-	if pipelineFile != nil {
+	if fittedFile != nil {
 		text, err := experiment.FitPipeline(t, f.pipeline)
 		if err == nil {
-			_, err = pipelineFile.Write(text)
+			_, err = fittedFile.Write(text)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	if traceFile != nil {
-		if err := a.writeTrace(ctx, traceFile, t, strings.HasSuffix(f.output, ".gz")); err != nil {
+		writing := a.showProgress("writing", "jobs")
+		err := experiment.WriteTrace(ctx, traceFile, t, writing.set)
+		if writing.stop(); err != nil {
 			return fmt.Errorf("the trace in %s is incomplete: %w", f.output, err)
 		}
 	}
@@ -86,16 +84,6 @@ func (a *app) importTraces(ctx context.Context, paths []string, f importFlags) (
 		return nil
 	}
 	return a.print(importDocument(t.Summary()), importText(t.Summary()))
-}
-
-func (a *app) writeTrace(ctx context.Context, w io.Writer, t *trace.Trace, compress bool) error {
-	writing := a.showProgress("writing", "jobs")
-	defer writing.stop()
-	if !compress {
-		return experiment.WriteTrace(ctx, w, t, writing.set)
-	}
-	zip := gzip.NewWriter(w)
-	return errors.Join(experiment.WriteTrace(ctx, zip, t, writing.set), zip.Close())
 }
 
 // imported is the result of import.

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -33,13 +34,13 @@ The examples:
 ` + strings.TrimRight(listExamples(pipelines), "\n"),
 		Example: `  weir init
   weir init --example convoy && weir compare convoy.yaml`,
-		Args: cobra.MaximumNArgs(1),
+		Args: takesAtMost(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			text, found := pipelines[cmp.Or(example, "starter")]
 			if !found {
 				return experiment.Invalidf("there is no example %q%s", example, cmp.Or(suggest.Hint(example, names), "; there are "+strings.Join(names, ", ")))
 			}
-			return a.writeNew(append(args, cmp.Or(example, "pipeline")+".yaml")[0], []byte(text))
+			return a.writeNew(append(args, cmp.Or(example, "pipeline")+".yaml")[0], text)
 		},
 	}
 	cmd.Flags().StringVar(&example, "example", "", "write the example of this `NAME`")
@@ -57,9 +58,12 @@ func listExamples(pipelines map[string]string) string {
 	return table.String()
 }
 
-func (a *app) writeNew(path string, text []byte) error {
+func (a *app) writeNew(path, text string) error {
 	if path == "-" {
-		return a.print(map[string]string{"text": string(text)}, string(text))
+		return a.print(map[string]string{"text": text}, text)
+	}
+	if filepath.Ext(path) == ".json" {
+		return experiment.Invalidf("%s cannot hold the pipeline, which is YAML; give a name that ends in .yaml", path)
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if errors.Is(err, fs.ErrExist) {
@@ -67,9 +71,13 @@ func (a *app) writeNew(path string, text []byte) error {
 	} else if err != nil {
 		return experiment.Invalid(err)
 	}
-	_, err = file.Write(text)
+	_, err = file.WriteString(text)
 	if err = errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	return a.print(map[string]string{"file": path}, fmt.Sprintf("Wrote %s. Try \"weir sim %[1]s\", then \"weir run %[1]s\".\n", render.Safe(path)))
+	next := `"weir sim %[1]s", then "weir run %[1]s"`
+	if !strings.Contains(text, "arrivals:") {
+		next = `"weir serve %[1]s", then "weir submit"`
+	}
+	return a.print(map[string]string{"file": path}, fmt.Sprintf("Wrote %[1]s. Try "+next+".\n", render.Safe(path)))
 }

@@ -1,11 +1,11 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -23,18 +23,8 @@ func (a *app) jobCommand() *cobra.Command {
 		Short:   "List, explain, cancel, retry and export a running pipeline's jobs",
 		Example: `  weir job list --state failed
   weir job show order-7`,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return nil
-			}
-			var known []string
-			for _, sub := range cmd.Commands() {
-				known = append(known, sub.Name())
-			}
-			return fmt.Errorf("unknown command %q for \"weir job\"%s", args[0], suggest.Hint(args[0], known))
-		},
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
+	takesCommand(cmd)
 	cmd.AddCommand(a.jobListCommand(), a.jobShowCommand(), a.jobCancelCommand(), a.jobRetryCommand(), a.jobExportCommand())
 	return cmd
 }
@@ -56,6 +46,17 @@ func takesIDs(_ *cobra.Command, args []string) error {
 func addFilter(cmd *cobra.Command, f *api.Filter, states ...string) {
 	choiceFlag(cmd, (*string)(&f.State), "state", fmt.Sprint("only jobs in one of the states ", states), states...)
 	cmd.Flags().StringVar(&f.Flow, "flow", "", "only jobs of the flow with this `NAME`")
+}
+
+// warnOfUnknownFlow may explain why a filter found nothing. It is no error, since a trace or an
+// earlier file may have brought the flow.
+func (a *app) warnOfUnknownFlow(ctx context.Context, c *client.Client, flow string) {
+	if flow == "" {
+		return
+	}
+	if status, err := c.Status(ctx); err == nil && !slices.Contains(status.Flows, flow) {
+		a.log.Warn().Msgf("the pipeline has no flow %q%s", flow, suggest.Hint(flow, status.Flows))
+	}
 }
 
 var endedStates = []string{string(api.Completed), string(api.Failed), string(api.Cancelled)}
@@ -80,6 +81,8 @@ func (a *app) jobListCommand() *cobra.Command {
 		}
 		if more {
 			a.log.Info().Msgf("there are more than %s; --limit shows them", render.Plural(len(jobs), "job"))
+		} else if len(jobs) == 0 {
+			a.warnOfUnknownFlow(ctx, c, f.Flow)
 		}
 		text := render.Jobs
 		if ids {
@@ -98,7 +101,7 @@ func (a *app) jobShowCommand() *cobra.Command {
 The tasks marked * are the critical path: each held up the next, so their times add up to the delay.`,
 		Example: `  weir job show order-7
   weir job show order-7 --wait --json`,
-		Args: cobra.MatchAll(takesIDs, cobra.MaximumNArgs(1)),
+		Args: cobra.MatchAll(takesIDs, takesAtMost(1)),
 	}
 	cmd.Flags().BoolVar(&wait, "wait", false, "wait for the job to end, and exit 1 unless it completes")
 	cmd.Flags().BoolVar(&full, "full", false, "show every task of a large job and, with --json, its large values")
@@ -179,7 +182,7 @@ func (a *app) changeJobs(done string, change func(*client.Client, context.Contex
 
 func (a *app) jobExportCommand() *cobra.Command {
 	var f api.Filter
-	var path string
+	path := "-"
 	cmd := &cobra.Command{
 		Use:   "export",
 		Short: "Write the ended jobs as a trace, with the times that they took",
@@ -189,27 +192,30 @@ A simulation of it tells what another policy, more workers or more load would ha
   weir job export --flow checkout --limit 10000 | weir compare shop.yaml --trace -`,
 		Args: takesNothing,
 	}
-	cmd.Flags().StringVarP(&path, "output", "o", "-", "write the trace to this `FILE`, or - for standard output")
+	cmd.Flags().VarP(nonEmpty(&path), "output", "o", "write the trace to this `FILE`, or - for standard output")
 	addFilter(cmd, &f, endedStates...)
 	cmd.Flags().Var(count(&f.Limit), "limit", "only this many of the latest")
-	return a.asClient(cmd, func(ctx context.Context, c *client.Client, _ []string) (err error) {
-		var files outputs
-		defer files.close(&err)
-		var to io.Writer = a.stdout
-		if path = cmp.Or(path, "-"); path != "-" || a.json {
-			if to, err = files.open("-o", path); err != nil {
-				return err
-			}
-		}
+	var to io.Writer
+	export := a.asClient(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
 		n, err := c.Export(ctx, to, f)
 		switch {
 		case err != nil:
 			return err
 		case n == 0:
+			a.warnOfUnknownFlow(ctx, c, f.Flow)
 			return experiment.Invalidf("the pipeline keeps no such job that has ended")
 		case path == "-":
 			return nil
 		}
 		return a.print(map[string]int{"jobs": n}, fmt.Sprintf("Wrote %s.\n", render.Plural(n, "job")))
-	})
+	}).RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		files := &outputs{inputs: pipelineFile(cmd.Flag("pipeline").Value.String())}
+		defer files.close(&err)
+		if to, err = a.openTrace(files, path); err != nil {
+			return err
+		}
+		return export(cmd, args)
+	}
+	return cmd
 }

@@ -28,7 +28,12 @@ Jobs come from the flows' arrivals or from a trace. With no --jobs or --for, the
 		Example: `  weir run convoy.yaml --policy fifo
   weir run shop.yaml --for 1m --record measured.jsonl
   weir run --trace workflow.json --speed 200`,
-		RunE: func(cmd *cobra.Command, args []string) error { return a.trial(cmd, args, &flags, &on) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := on.checkEmbedded(on.replicas); err != nil {
+				return err
+			}
+			return a.trial(cmd, args, &flags, &on)
+		},
 	}
 	flags.add(cmd)
 	on.http.add(cmd, servesAll)

@@ -40,13 +40,13 @@ It listens on loopback. Any other address needs a token.`,
 	f.add(cmd)
 	cmd.Flag("nats").Usage = "use the broker at this `URL`, rather than an embedded one"
 	cmd.Flag("token").Usage = "ask every client for this `TOKEN` ($WEIR_TOKEN), or give it to the broker of --nats"
-	for _, embeddedOnly := range []string{"data", "listen", "sync"} {
-		cmd.MarkFlagsMutuallyExclusive("nats", embeddedOnly)
-	}
 	return cmd
 }
 
 func (a *app) serve(cmd *cobra.Command, args []string, f *serveFlags) error {
+	if err := cmp.Or(checkApart(cmd, "nats", "data", "listen", "sync"), f.checkEmbedded(f.replicas)); err != nil {
+		return err
+	}
 	cfg, err := a.roleConfig(args, &f.roleFlags)
 	if err != nil {
 		return err
@@ -65,11 +65,6 @@ func (a *app) serve(cmd *cobra.Command, args []string, f *serveFlags) error {
 }
 
 func (a *app) serveEmbedded(cmd *cobra.Command, f *serveFlags, cfg live.Config) (*live.Process, error) {
-	for _, s := range dialSettings(&f.dial) {
-		if *s.to != "" && s.flag != "token" {
-			return nil, experiment.Invalidf("--%s needs --nats; the embedded broker takes only --token", s.flag)
-		}
-	}
 	f.embedded.Token, f.embedded.Log = f.token(), a.log
 	if err := cmp.Or(f.embedded.Check(), f.http.check(f.token()), cfg.Check()); err != nil {
 		return nil, experiment.Invalid(err)

@@ -48,8 +48,8 @@ JSON is printed for each, in order, and a bad line stops no other.`,
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&f.wait, "wait", false, "wait for the results, and exit 1 unless all jobs complete")
-	flags.StringVar(&f.file, "file", "", "take the bytes of this `FILE`, or - for standard input, as the payload")
-	flags.StringVar(&f.job.ID, "id", "", "the job's `ID`; a second job with it adds nothing")
+	flags.Var(nonEmpty(&f.file), "file", "take the bytes of this `FILE`, or - for standard input, as the payload")
+	flags.Var(nonEmpty(&f.job.ID), "id", "the job's `ID`; a second job with it adds nothing")
 	flags.StringVar(&f.job.Key, "key", "", "the `KEY` by which per_key groups jobs")
 	flags.Var(span(&f.job.Target), "target", "a latency target in place of the flow's")
 	flags.Func("priority", "a priority `N` in place of the flow's", func(text string) error {
@@ -109,6 +109,23 @@ func hasInput() bool {
 	return err == nil && (info.Mode()&os.ModeNamedPipe != 0 || info.Mode().IsRegular() && info.Size() > 0)
 }
 
+// awaitPayload reads a payload, unless ctx is done first: a pipe may stay open for ever.
+func awaitPayload(ctx context.Context, path string) (api.Value, error) {
+	var payload api.Value
+	read := make(chan error, 1)
+	go func() {
+		var err error
+		payload, err = readPayload(path)
+		read <- err
+	}()
+	select {
+	case err := <-read:
+		return payload, experiment.Invalid(err)
+	case <-ctx.Done():
+		return api.Value{}, context.Cause(ctx)
+	}
+}
+
 func readPayload(path string) (_ api.Value, err error) {
 	file := os.Stdin
 	if path != "-" {
@@ -126,8 +143,8 @@ func readPayload(path string) (_ api.Value, err error) {
 
 func (a *app) submitOne(ctx context.Context, c *client.Client, f *submitFlags) (err error) {
 	if f.file != "" {
-		if f.job.Data, err = readPayload(f.file); err != nil {
-			return experiment.Invalidf("--file: %w", err)
+		if f.job.Data, err = awaitPayload(ctx, f.file); err != nil {
+			return fmt.Errorf("--file: %w", err)
 		}
 	}
 	receipt, err := c.Submit(ctx, f.job)

@@ -25,8 +25,8 @@ func (f *trialFlags) add(cmd *cobra.Command) {
 	f.addWorkload(cmd)
 	f.addWhatIf(cmd)
 	f.addSearch(cmd)
-	cmd.Flags().StringVar(&f.tasks, "tasks", "", "write a CSV with a row for each task to this `FILE`")
-	cmd.Flags().StringVar(&f.record, "record", "", "write a trace that replays the run to this `FILE`")
+	cmd.Flags().Var(nonEmpty(&f.tasks), "tasks", "write a CSV with a row for each task to this `FILE`")
+	cmd.Flags().Var(nonEmpty(&f.record), "record", "write a trace that replays the run to this `FILE`")
 	addHTML(cmd, &f.html)
 	addRequire(cmd, &f.require)
 }

@@ -51,7 +51,7 @@ The output ends with the pipeline file's "servers" key, to paste in place of the
 	takesPipeline(cmd, true)
 	cmd.Flags().BoolVar(&opts.Fixed, "fixed", false, "predict for the shares in the file, and search for no others")
 	cmd.Flags().Var(factor(&load), "load", "multiply the rate of arrivals by this")
-	cmd.Flags().Uint64Var(&opts.Seed, "seed", 1, "the seed of the genetic search")
+	addSeed(cmd, &opts.Seed, "the seed of the genetic search")
 	return cmd
 }
 

@@ -30,7 +30,7 @@ func (a *app) versionCommand() *cobra.Command {
 		Use:     "version",
 		Short:   "Print the version",
 		Example: "  weir version --json",
-		Args:    cobra.NoArgs,
+		Args:    takesAtMost(0),
 		RunE:    func(*cobra.Command, []string) error { return a.print(thisBuild(), thisBuild().String()) },
 	}
 }

@@ -37,12 +37,12 @@ at a rate of 0.9 with a burst of ten jobs. An interrupt ends the search early, a
 	}
 	takesPipeline(cmd, true)
 	flags := cmd.Flags()
-	flags.StringVarP(&f.output, "output", "o", "", "write the trace to this `FILE`")
+	flags.VarP(nonEmpty(&f.output), "output", "o", "write the trace to this `FILE`, or - for standard output")
 	choiceFlag(cmd, &f.Objective, "objective", "what to make worst (default backlog)", worst.Backlog, worst.Delay, worst.Cost)
 	flags.Var(span(&f.Budget), "budget", "search for this long (default 10s, without --tries)")
 	flags.Var(count(&f.Tries), "tries", "try this many traces; the same number and seed give the same result")
 	flags.Var(count(&f.Jobs), "jobs", "the jobs in each trace (default up to 3000)")
-	flags.Uint64Var(&f.Seed, "seed", 1, "the same seed `N` gives the same search")
+	addSeed(cmd, &f.Seed, "the same seed gives the same search")
 	addBound(cmd, &f.Rate, &f.Burst)
 	f.addWhatIf(cmd)
 	return cmd
@@ -51,13 +51,12 @@ at a rate of 0.9 with a burst of ten jobs. An interrupt ends the search early, a
 func (a *app) worstCase(cmd *cobra.Command, args []string, f *worstCaseFlags) (err error) {
 	files := f.outputs(args)
 	defer files.close(&err)
-	trace, err := files.open("-o", f.output)
+	if f.output == "" && !a.json {
+		f.output = "-"
+	}
+	trace, err := a.openTrace(files, f.output)
 	if err != nil {
 		return err
-	}
-	piped := trace == nil && !a.json
-	if piped {
-		trace = a.stdout
 	}
 	f.spec.Source = experiment.NoJobs
 	e, err := a.prepare(cmd, args, f.spec)
@@ -80,7 +79,7 @@ func (a *app) worstCase(cmd *cobra.Command, args []string, f *worstCaseFlags) (e
 			return err
 		}
 	}
-	if piped {
+	if f.output == "-" {
 		_, err = io.WriteString(a.stderr, r.Text())
 	} else {
 		err = a.print(r, r.Text())

@@ -12,8 +12,8 @@ import (
 	"github.com/weir/weir/internal/report"
 )
 
-// MaxSeeds limits the seeds of a batch, whose reports are all held in memory.
-const MaxSeeds = 1000
+// maxSeeds limits the seeds of a batch, whose reports are all held in memory.
+const maxSeeds = 1000
 
 // Batch says on which seeds to run.
 type Batch struct {
@@ -27,10 +27,10 @@ type Batch struct {
 }
 
 func (b Batch) withDefault(e *Experiment, seeds int) (Batch, error) {
-	if b.Seeds < 0 || b.Seeds > MaxSeeds {
-		return b, Invalidf("--seeds is %d, but must be from 1 to %d", b.Seeds, MaxSeeds)
+	if b.Seeds < 0 || b.Seeds > maxSeeds {
+		return b, Invalidf("--seeds is %d, but must be from 1 to %d", b.Seeds, maxSeeds)
 	}
-	if b.Live != nil || !e.Random() {
+	if b.Live != nil || !e.random() {
 		seeds = 1
 	}
 	b.Seeds = cmp.Or(b.Seeds, seeds)

@@ -9,8 +9,8 @@ import (
 	"github.com/weir/weir/pkg/policy"
 )
 
-// AsWritten stands, in a comparison, for a pipeline whose servers have different policies.
-const AsWritten = "as-written"
+// asWritten stands, in a comparison, for a pipeline whose servers have different policies.
+const asWritten = "as-written"
 
 // candidate is one entry of a comparison.
 type candidate struct {
@@ -30,9 +30,9 @@ func (e *Experiment) candidates(texts []string) ([]candidate, error) {
 				continue
 			}
 			c := candidate{name, e}
-			if name != AsWritten {
+			if name != asWritten {
 				var err error
-				if c.Experiment, err = e.With(Changes{Policies: []string{name}}); err != nil {
+				if c.Experiment, err = e.with(Changes{Policies: []string{name}}); err != nil {
 					return nil, err
 				}
 			}
@@ -84,7 +84,7 @@ func (e *Experiment) policiesThatApply() []string {
 func (e *Experiment) ownPolicy() string {
 	servers := e.Pipeline.AllServers()
 	if len(servers) == 0 || slices.ContainsFunc(servers, func(s pipeline.Server) bool { return s.Policy != servers[0].Policy }) {
-		return AsWritten
+		return asWritten
 	}
 	return strings.TrimSpace(servers[0].Policy)
 }

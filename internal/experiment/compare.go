@@ -52,13 +52,13 @@ func Compare(ctx context.Context, e *Experiment, policies []string, batch Batch)
 		return nil, err
 	}
 	if !slices.ContainsFunc(reports[0], func(r *report.Report) bool { return r.Jobs.Admitted+r.Jobs.Rejected > 0 }) {
-		return nil, Invalidf("no job arrives within --for %v, so there is nothing to compare", e.Extent().For)
+		return nil, Invalidf("no job arrives within --for %v, so there is nothing to compare", e.extent().For)
 	}
 	entries := make([]*entry, len(candidates))
 	for i, c := range candidates {
 		entries[i] = newEntry(c.name, reports[i])
 	}
-	c := recommend(entries, batch.Live == nil && !e.Random())
+	c := recommend(entries, batch.Live == nil && !e.random())
 	if err == nil {
 		err = c.explainUnmet(ctx, e, batch)
 	}
@@ -98,7 +98,7 @@ func (c *Comparison) explainUnmet(ctx context.Context, e *Experiment, batch Batc
 
 // withoutQueues simulates with so many workers that the policy does not matter.
 func (e *Experiment) withoutQueues(ctx context.Context, batch Batch) (*report.Report, error) {
-	ample, err := e.With(Changes{Policies: []string{"fifo"}, Workers: []string{strconv.Itoa(pipeline.MaxWorkers)}})
+	ample, err := e.with(Changes{Policies: []string{"fifo"}, Workers: []string{strconv.Itoa(pipeline.MaxWorkers)}})
 	if err != nil {
 		return nil, err
 	}
@@ -130,7 +130,7 @@ func CompareFind(ctx context.Context, e *Experiment, policies []string, goal str
 	order := func(a, b *entry) int { return found[a.name].compare(found[b.name]) }
 	slices.SortStableFunc(entries, order)
 	best := slices.DeleteFunc(slices.Clone(entries), func(en *entry) bool { return order(en, entries[0]) > 0 })
-	c := recommend(best, !e.Random())
+	c := recommend(best, !e.random())
 	for _, en := range entries[len(best):] {
 		c.Policies[en.name], c.Ranking = en.mean, append(c.Ranking, en.name)
 	}

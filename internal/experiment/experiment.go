@@ -13,36 +13,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/internal/live"
 	"github.com/weir/weir/internal/trace"
 	"github.com/weir/weir/internal/workload"
 	"github.com/weir/weir/pkg/job"
 	"github.com/weir/weir/pkg/pipeline"
 )
-
-// InputError is a fault in what was asked for, as opposed to one met while doing it.
-type InputError struct{ Err error }
-
-func (e *InputError) Error() string { return e.Err.Error() }
-
-func (e *InputError) Unwrap() error { return e.Err }
-
-// Invalid marks err as an [InputError]. Nil stays nil.
-func Invalid(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &InputError{err}
-}
-
-// Invalidf returns a new [InputError].
-func Invalidf(format string, args ...any) error { return Invalid(fmt.Errorf(format, args...)) }
-
-// IsInvalid reports whether err is a fault in the input: a setting, a pipeline or a trace.
-func IsInvalid(err error) bool {
-	return errors.As(err, new(*InputError)) || errors.Is(err, live.ErrConfig) ||
-		errors.As(err, new(*pipeline.Error)) || errors.As(err, new(*trace.Error))
-}
 
 // Spec describes an experiment.
 type Spec struct {
@@ -120,7 +95,7 @@ func Prepare(ctx context.Context, spec Spec) (*Experiment, error) {
 			return nil, err
 		}
 	}
-	changed, err := e.With(spec.Changes)
+	changed, err := e.with(spec.Changes)
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -130,8 +105,8 @@ func Prepare(ctx context.Context, spec Spec) (*Experiment, error) {
 
 // Limits on the settings.
 const (
-	MaxFactor = 1e9 // a speed or a load, or its inverse
-	MaxRepeat = 1_000_000
+	maxFactor = 1e9 // a speed or a load, or its inverse
+	maxRepeat = 1_000_000
 )
 
 func (s *Spec) validate() error {
@@ -148,8 +123,8 @@ func (s *Spec) validate() error {
 		return errors.New("--jobs, --for, --from and --every must not be negative")
 	case s.Cut.Until != 0 && s.Cut.Until <= s.Cut.From:
 		return fmt.Errorf("--until is %v, but must be later than --from, %v", s.Cut.Until, s.Cut.From)
-	case s.Cut.Repeat < 0 || s.Cut.Repeat > MaxRepeat:
-		return fmt.Errorf("--repeat is %d, but must be from 1 to %d", s.Cut.Repeat, MaxRepeat)
+	case s.Cut.Repeat < 0 || s.Cut.Repeat > maxRepeat:
+		return fmt.Errorf("--repeat is %d, but must be from 1 to %d", s.Cut.Repeat, maxRepeat)
 	case s.Cut.Every > 0 && s.Cut.Repeat == 0:
 		return errors.New("--every needs --repeat")
 	}
@@ -162,8 +137,8 @@ func (s *Spec) validate() error {
 }
 
 func checkFactor(flag string, x float64) error {
-	if x != 0 && !(x >= 1/MaxFactor && x <= MaxFactor) {
-		return fmt.Errorf("%s is %v, but must be from %g to %g", flag, x, 1/MaxFactor, MaxFactor)
+	if x != 0 && !(x >= 1/maxFactor && x <= maxFactor) {
+		return fmt.Errorf("%s is %v, but must be from %g to %g", flag, x, 1/maxFactor, maxFactor)
 	}
 	return nil
 }
@@ -176,8 +151,8 @@ func (e *Experiment) Close() error {
 	return e.Trace.Close()
 }
 
-// With returns the experiment with further changes. It needs no closing of its own.
-func (e *Experiment) With(changes Changes) (*Experiment, error) {
+// with returns the experiment with further changes. It needs no closing of its own.
+func (e *Experiment) with(changes Changes) (*Experiment, error) {
 	if err := checkFactor("--load", changes.Load); err != nil {
 		return nil, Invalid(err)
 	}
@@ -210,7 +185,7 @@ func (e *Experiment) define() (err error) {
 	if source == nil {
 		source = workload.Generate
 	}
-	e.Workload, err = source(p, e.Flows, e.Extent())
+	e.Workload, err = source(p, e.Flows, e.extent())
 	return err
 }
 
@@ -238,7 +213,7 @@ func (e *Experiment) Jobs() int64 {
 	if replay, ok := e.Workload.(*workload.Replay); ok {
 		return replay.Jobs()
 	}
-	return int64(e.Extent().Jobs)
+	return int64(e.extent().Jobs)
 }
 
 // Speed is what a live run divides all times by.

@@ -19,8 +19,8 @@ const (
 	defaultTasks = 500_000
 )
 
-// Extent is where generated load stops: as the spec says or else after a short run.
-func (e *Experiment) Extent() workload.Extent {
+// extent is where generated load stops: as the spec says or else after a short run.
+func (e *Experiment) extent() workload.Extent {
 	if e.spec.Extent != (workload.Extent{}) {
 		return e.spec.Extent
 	}

@@ -18,7 +18,7 @@ func Live(cfg live.Config, started func(*live.Process)) Runner {
 		cfg.Observe = w.observe
 		result, err := live.Run(ctx, cfg, started)
 		if result == nil {
-			return nil, errors.Join(err, w.close(nil))
+			return nil, errors.Join(err, w.abandon())
 		}
 		return result.Report, errors.Join(err, w.close(result.Pending))
 	}

@@ -31,7 +31,7 @@ func newEntry(name string, runs []*report.Report) *entry {
 	return &entry{name: name, runs: runs, mean: report.Average(runs)}
 }
 
-func (e *entry) grows() bool { return e.mean.Stability.Verdict == report.Growing }
+func (e *entry) grows() bool { return growing(e.mean) }
 
 func (e *entry) everGrows() bool { return slices.ContainsFunc(e.runs, growing) }
 

@@ -183,8 +183,8 @@ func draws(g *job.Graph) bool {
 	})
 }
 
-// Random reports whether the seed can change a simulation's result.
-func (e *Experiment) Random() bool {
+// random reports whether the seed can change a simulation's result.
+func (e *Experiment) random() bool {
 	poisson := e.Trace == nil && slices.ContainsFunc(e.Pipeline.Flows, func(f pipeline.Flow) bool {
 		return f.Arrivals != nil && f.Arrivals.Process == pipeline.Poisson
 	})

@@ -38,7 +38,7 @@ func Simulate(ctx context.Context, e *Experiment, run Run) (*report.Report, erro
 	}
 	result, err := sim.Run(ctx, cfg)
 	if result == nil {
-		return nil, errors.Join(err, w.close(nil))
+		return nil, errors.Join(err, w.abandon())
 	}
 	return result.Report, errors.Join(err, w.close(result.Pending))
 }
@@ -84,6 +84,15 @@ func (w *watcher) countJob() {
 	if w.ended++; w.progress != nil {
 		w.progress(w.ended, w.jobs)
 	}
+}
+
+// abandon closes the writers of a run that gave no result. If no job ended they write nothing, not
+// even a header, so that a run that could not start costs no earlier output.
+func (w *watcher) abandon() error {
+	if w.ended == 0 {
+		return nil
+	}
+	return w.close(nil)
 }
 
 func (w *watcher) close(pending *ledger.Ledger) (err error) {

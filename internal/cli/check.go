@@ -39,7 +39,7 @@ a short simulation stands beside it. With --trace and --rate, the burst is the l
 	onePipeline := cmd.Args
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if args = f.takeRequire(args); f.require != "" && len(args) > 1 {
-			return fmt.Errorf("there is one of %q too many: --require takes stable or targets, and there can be only one pipeline file", args)
+			return fmt.Errorf("--require takes stable or targets, and %q and %q cannot both be the pipeline file", args[0], args[1])
 		}
 		return onePipeline(cmd, args)
 	}

@@ -36,7 +36,7 @@ linters:
         only-doors-import-doors:
           files:
             - "**/{pkg,internal}/**/*.go"
-            - "!**/internal/{cli,web,dashboard,render,client}/*.go"
+            - "!**/internal/{cli,web,dashboard,client}/*.go"
             - "!$test"
           deny:
             - {pkg: github.com/weir/weir$, desc: a door}
@@ -48,7 +48,7 @@ linters:
         machinery-imports-no-driver:
           files:
             - "**/pkg/**/*.go"
-            - "**/internal/{api,archive,bound,broker,clock,engine,explain,handler,journal,ledger,record,replica,report,shares,trace}/*.go"
+            - "**/internal/{api,archive,bound,broker,clock,engine,explain,handler,journal,ledger,record,render,replica,report,shares,trace}/*.go"
             - "**/internal/{estimate,joins,pqueue,reuse,seqmap,suggest,template,textio,values}/*.go"
             - "!$test"
           deny:

@@ -21,17 +21,17 @@ type Shape struct {
 // Graph is a valid, doable [Shape] with its dependencies resolved. Tasks are known by their
 // position in the shape. A Graph never changes, and callers must not change what it returns.
 type Graph struct {
-	shape   Shape
-	index   map[string]int
-	nodes   []node
-	sets    []Set
-	servers []string
-	result  int
-	while   int
-	layers  int
+	shape    Shape
+	index    map[string]int
+	vertices []vertex
+	sets     []Set
+	servers  []string
+	result   int
+	while    int
+	layers   int
 }
 
-type node struct {
+type vertex struct {
 	server     int
 	each       int
 	layer      int
@@ -67,7 +67,7 @@ func NewGraph(shape Shape) (*Graph, error) {
 	case n > MaxTasks:
 		return nil, &Error{Key: "tasks", Err: fmt.Errorf("the job has %d tasks, and the limit is %d", n, MaxTasks)}
 	}
-	g := &Graph{shape: shape, nodes: make([]node, len(shape.Tasks)), result: -1, while: -1}
+	g := &Graph{shape: shape, vertices: make([]vertex, len(shape.Tasks)), result: -1, while: -1}
 	for _, step := range [...]func() error{g.indexTasks, g.resolveSets, g.resolveEnd, g.assignLayers} {
 		if err := step(); err != nil {
 			return nil, err
@@ -80,7 +80,7 @@ func NewGraph(shape Shape) (*Graph, error) {
 func (g *Graph) Shape() Shape { return g.shape }
 
 // Len is the number of tasks.
-func (g *Graph) Len() int { return len(g.nodes) }
+func (g *Graph) Len() int { return len(g.vertices) }
 
 // Task returns the task at position i.
 func (g *Graph) Task(i int) *Task { return &g.shape.Tasks[i] }
@@ -95,24 +95,24 @@ func (g *Graph) Find(name string) (int, bool) {
 func (g *Graph) Servers() []string { return g.servers }
 
 // ServerOf is the position of task i's server in [Graph.Servers].
-func (g *Graph) ServerOf(i int) int { return g.nodes[i].server }
+func (g *Graph) ServerOf(i int) int { return g.vertices[i].server }
 
 // Sets lists every task's feasibility sets, in order of task.
 func (g *Graph) Sets() []Set { return g.sets }
 
 // SetsOf lists the feasibility sets of task i. Its When and Each are part of each.
 func (g *Graph) SetsOf(i int) []Set {
-	if i+1 == len(g.nodes) {
-		return g.sets[g.nodes[i].firstSet:]
+	if i+1 == len(g.vertices) {
+		return g.sets[g.vertices[i].firstSet:]
 	}
-	return g.sets[g.nodes[i].firstSet:g.nodes[i+1].firstSet]
+	return g.sets[g.vertices[i].firstSet:g.vertices[i+1].firstSet]
 }
 
-// Dependants lists the skeleton's edges out of task i.
-func (g *Graph) Dependants(i int) []Edge { return g.nodes[i].dependants }
+// Dependants lists the skeleton's edges out of task i, in order of the task that they lead to.
+func (g *Graph) Dependants(i int) []Edge { return g.vertices[i].dependants }
 
 // EachOf is the task over whose output task i fans out, or -1.
-func (g *Graph) EachOf(i int) int { return g.nodes[i].each }
+func (g *Graph) EachOf(i int) int { return g.vertices[i].each }
 
 // Result is the task whose end is the job's answer, or -1.
 func (g *Graph) Result() int { return g.result }
@@ -121,9 +121,9 @@ func (g *Graph) Result() int { return g.result }
 func (g *Graph) While() int { return g.while }
 
 func (g *Graph) indexTasks() error {
-	g.index = make(map[string]int, len(g.nodes))
+	g.index = make(map[string]int, len(g.vertices))
 	servers := map[string]int{}
-	for i := range g.nodes {
+	for i := range g.vertices {
 		t := g.Task(i)
 		if err := t.validate(); err != nil {
 			return err
@@ -136,16 +136,16 @@ func (g *Graph) indexTasks() error {
 			servers[t.Server] = len(g.servers)
 			g.servers = append(g.servers, t.Server)
 		}
-		g.nodes[i].server = servers[t.Server]
+		g.vertices[i].server = servers[t.Server]
 	}
 	return nil
 }
 
 func (g *Graph) resolveSets() error {
 	// inSet[p] is one more than the last set that p joined, so that no set names a task twice.
-	inSet := make([]int, len(g.nodes))
+	inSet := make([]int, len(g.vertices))
 	dependencies := 0
-	for i := range g.nodes {
+	for i := range g.vertices {
 		t := g.Task(i)
 		common, err := g.commonNeeds(i)
 		if err != nil {
@@ -155,7 +155,7 @@ func (g *Graph) resolveSets() error {
 		if len(alternatives) == 0 {
 			alternatives = [][]string{nil}
 		}
-		g.nodes[i].firstSet = len(g.sets)
+		g.vertices[i].firstSet = len(g.sets)
 		for _, names := range alternatives {
 			if dependencies += max(len(common)+len(names), 1); dependencies > MaxDependencies {
 				return &Error{Task: t.Name, Err: fmt.Errorf("the job has more than %d dependencies, which is the limit", MaxDependencies)}
@@ -190,12 +190,12 @@ func (g *Graph) commonNeeds(i int) (needs []need, err error) {
 		}
 		needs = append(needs, need{p, c.Label})
 	}
-	g.nodes[i].each = -1
+	g.vertices[i].each = -1
 	if t.Each != nil {
 		if needs, err = g.appendNeeds(needs, t.Name, "each", []string{t.Each.Of}); err != nil {
 			return nil, err
 		}
-		g.nodes[i].each = g.index[t.Each.Of]
+		g.vertices[i].each = g.index[t.Each.Of]
 	}
 	return g.appendNeeds(needs, t.Name, "after", t.After)
 }
@@ -219,7 +219,7 @@ func (g *Graph) addSet(task int, needs []need, inSet []int) {
 		}
 		inSet[n.task] = id + 1
 		set.Needs = append(set.Needs, n.task)
-		g.nodes[n.task].dependants = append(g.nodes[n.task].dependants, Edge{Task: task, Set: id, When: n.when})
+		g.vertices[n.task].dependants = append(g.vertices[n.task].dependants, Edge{Task: task, Set: id, When: n.when})
 	}
 	g.sets = append(g.sets, set)
 }
@@ -243,7 +243,7 @@ func (g *Graph) resolve(task, key, name string) (int, error) {
 	if i, ok := g.index[name]; ok {
 		return i, nil
 	}
-	known := make([]string, len(g.nodes))
+	known := make([]string, len(g.vertices))
 	for i := range known {
 		known[i] = g.Task(i).Name
 	}

@@ -8,7 +8,7 @@ import (
 
 // Layer is task i's layer: 1 for an initial task, and j for one that first becomes feasible when
 // the layers before j are complete.
-func (g *Graph) Layer(i int) int { return g.nodes[i].layer }
+func (g *Graph) Layer(i int) int { return g.vertices[i].layer }
 
 // Layers is the number of layers.
 func (g *Graph) Layers() int { return g.layers }
@@ -16,9 +16,9 @@ func (g *Graph) Layers() int { return g.layers }
 // LayersWhere gives each task's layer if only the edges that usable accepts can be met.
 // A task that can then never become feasible gets 0.
 func (g *Graph) LayersWhere(usable func(from int, e Edge) bool) []int {
-	layers := make([]int, len(g.nodes))
+	layers := make([]int, len(g.vertices))
 	missing := make([]int, len(g.sets))
-	queue := make([]int, 0, len(g.nodes))
+	queue := make([]int, 0, len(g.vertices))
 	for id, set := range g.sets {
 		missing[id] = len(set.Needs)
 		if len(set.Needs) == 0 && layers[set.Task] == 0 {
@@ -28,7 +28,7 @@ func (g *Graph) LayersWhere(usable func(from int, e Edge) bool) []int {
 	}
 	for head := 0; head < len(queue); head++ {
 		from := queue[head]
-		for _, e := range g.nodes[from].dependants {
+		for _, e := range g.vertices[from].dependants {
 			if !usable(from, e) {
 				continue
 			}
@@ -45,7 +45,7 @@ func (g *Graph) assignLayers() error {
 	const mostNamed = 10
 	var stuck []int
 	for i, layer := range g.LayersWhere(func(int, Edge) bool { return true }) {
-		g.nodes[i].layer, g.layers = layer, max(g.layers, layer)
+		g.vertices[i].layer, g.layers = layer, max(g.layers, layer)
 		if layer == 0 {
 			stuck = append(stuck, i)
 		}
@@ -74,7 +74,7 @@ type Link struct{ From, To string }
 func (g *Graph) Topology() []Link {
 	var links []Link
 	seen := map[[2]int]bool{}
-	for _, n := range g.nodes {
+	for _, n := range g.vertices {
 		for _, e := range n.dependants {
 			if pair := [2]int{n.server, g.ServerOf(e.Task)}; !seen[pair] {
 				seen[pair] = true

@@ -20,8 +20,8 @@ type Path struct {
 // layers count. All others do: the slow branch of an OR leads to a layer that the quick one has set.
 func (g *Graph) Paths(takes func(i int) time.Duration) []Path {
 	order, component := g.components()
-	paths := make([]Path, len(g.nodes))
-	toResult := make([]bool, len(g.nodes))
+	paths := make([]Path, len(g.vertices))
+	toResult := make([]bool, len(g.vertices))
 	for _, i := range order {
 		p := &paths[i]
 		if p.Next, toResult[i] = -1, i == g.result; toResult[i] {
@@ -45,10 +45,10 @@ func (g *Graph) Paths(takes func(i int) time.Duration) []Path {
 // a component comes after all that it leads to, and within one the later layers come first.
 func (g *Graph) components() (order, component []int) {
 	const assigned = math.MaxInt
-	order, component = make([]int, 0, len(g.nodes)), make([]int, len(g.nodes))
-	stack := make([]int, 0, len(g.nodes))
+	order, component = make([]int, 0, len(g.vertices)), make([]int, len(g.vertices))
+	stack := make([]int, 0, len(g.vertices))
 	// low[i] is the least height on the stack that i reaches, or 0 before its visit.
-	low := make([]int, len(g.nodes))
+	low := make([]int, len(g.vertices))
 	var visit func(i int)
 	visit = func(i int) {
 		stack = append(stack, i)
@@ -70,7 +70,7 @@ func (g *Graph) components() (order, component []int) {
 		}
 		order, stack = append(order, members...), stack[:height-1]
 	}
-	for i := range g.nodes {
+	for i := range g.vertices {
 		if low[i] == 0 {
 			visit(i)
 		}
@@ -82,7 +82,7 @@ func (g *Graph) components() (order, component []int) {
 // takes takes(i) and every branch is taken.
 func (g *Graph) CriticalPath(takes func(i int) time.Duration) time.Duration {
 	missing := make([]int, len(g.sets))
-	released := make([]bool, len(g.nodes))
+	released := make([]bool, len(g.vertices))
 	var running endings
 	release := func(i int, at Time) {
 		if !released[i] {

@@ -58,8 +58,12 @@ gather() {
 
 # debian FOLDER packs what gather put there.
 debian() {
-  local root=$work/debian-$arch package_version=${version/-/\~}
+  local role root=$work/debian-$arch package_version=${version/-/\~}
   install -Dm755 -t "$root/usr/bin" "$1/weir"
+  # A binary for each role would be a full copy.
+  for role in injector:inject node:node collector:collect; do
+    printf '#!/bin/sh\nexec /usr/bin/weir %s "$@"\n' "${role#*:}" | install -m755 /dev/stdin "$root/usr/bin/weir-${role%:*}"
+  done
   install -Dm644 -t "$root/lib/systemd/system" deploy/systemd/*.service
   install -Dm600 -t "$root/etc/weir" deploy/systemd/weir.env
   install -Dm644 examples/starter.yaml "$root/etc/weir/pipeline.yaml"

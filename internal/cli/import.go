@@ -64,7 +64,7 @@ func (a *app) importTraces(ctx context.Context, paths []string, f importFlags) (
 	defer t.Close()
 
 	if fittedFile != nil {
-		text, err := experiment.FitPipeline(t, f.pipeline)
+		text, err := experiment.FitPipeline(ctx, t, f.pipeline)
 		if err == nil {
 			_, err = fittedFile.Write(text)
 		}

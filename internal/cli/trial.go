@@ -122,6 +122,8 @@ func addRequire(cmd *cobra.Command, to *string) {
 
 func checkRequire(require string, r *report.Report) error {
 	switch missed := experiment.MissedTargets(r); {
+	case require == requireTargets && r.Jobs.Admitted+r.Jobs.Rejected == 0:
+		return &unmetError{"no job arrived, so no target was met"}
 	case require == requireTargets && len(missed) > 0:
 		return &unmetError{"too many jobs missed their target in " + strings.Join(missed, ", ")}
 	case require == requireBounded && r.Stability.Verdict != report.Bounded:

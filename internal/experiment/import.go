@@ -28,13 +28,13 @@ func WriteTrace(ctx context.Context, w io.Writer, t *trace.Trace, progress func(
 }
 
 // FitPipeline gives the text of a pipeline file that fits a trace.
-func FitPipeline(t *trace.Trace, filename string) ([]byte, error) {
+func FitPipeline(ctx context.Context, t *trace.Trace, filename string) ([]byte, error) {
 	// The name is the one that the file would have by default.
 	named, err := pipeline.Parse(filename, []byte("servers: {any: {}}"))
 	if err != nil {
 		return nil, err
 	}
-	p, err := t.Pipeline(named.Name)
+	p, err := t.Pipeline(ctx, named.Name)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package experiment
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -40,7 +41,11 @@ func Simulate(ctx context.Context, e *Experiment, run Run) (*report.Report, erro
 	if result == nil {
 		return nil, errors.Join(err, w.abandon())
 	}
-	return result.Report, errors.Join(err, w.close(result.Pending))
+	r := result.Report
+	if arrived := r.Jobs.Admitted + r.Jobs.Rejected; err == nil && e.spec.Source == nil && arrived < e.Jobs() {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("only %d of %d jobs arrived before the clock ran out, after 292 years", arrived, e.Jobs()))
+	}
+	return r, errors.Join(err, w.close(result.Pending))
 }
 
 // watcher passes the events of a run to those who asked for them.

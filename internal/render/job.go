@@ -179,7 +179,7 @@ func tasks(j *api.Job, all bool) string {
 func remarks(t api.Task) string {
 	attempts, instances := len(t.Attempts)+t.AttemptsOmitted, 1
 	var fan string
-	if n := t.Instances; n != nil {
+	if n := t.Instances; n != nil && (n.Total > 0 || t.State == api.TaskCompleted) {
 		instances = n.Completed + n.Failed
 		fan = list(Count(n.Completed)+" of "+Plural(n.Total, "instance"), counted(int64(n.Failed), "failed"))
 	}

@@ -145,3 +145,14 @@ func TestOnlyAJobThatMayMeetItsTargetIsWithinIt(t *testing.T) {
 		api.Cancelled: "j: cancelled after 3ms",
 	})
 }
+
+func TestInstancesAreCountedOnlyIfTheTaskHadAList(t *testing.T) {
+	check(t, func(state string) string { return remarks(api.Task{State: state, Instances: &api.Instances{}}) },
+		map[string]string{api.TaskCompleted: "0 of 0 instances", api.TaskSkipped: "", api.TaskFailed: ""})
+}
+
+func TestAWarningEndsWithOneFullStop(t *testing.T) {
+	if got := rendered(t, &report.Report{Warnings: []string{"it said: no."}}); !strings.HasSuffix(got, "it said: no.\n") {
+		t.Errorf("got %q", got)
+	}
+}

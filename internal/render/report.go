@@ -182,7 +182,7 @@ func stability(r *report.Report) string {
 func warnings(r *report.Report) string {
 	var out strings.Builder
 	for _, warning := range r.Warnings {
-		out.WriteString(field("Warning", warning+"."))
+		out.WriteString(field("Warning", strings.TrimSuffix(warning, ".")+"."))
 	}
 	return out.String()
 }

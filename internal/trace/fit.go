@@ -2,6 +2,7 @@ package trace
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -23,7 +24,7 @@ const (
 // Pipeline fits a pipeline to the trace, which it reads three times. The trace passes the bound
 // without waiting, and the flows' own arrivals put the trace's load on each server.
 // The name must be one that a pipeline may have.
-func (t *Trace) Pipeline(name string) (*pipeline.Pipeline, error) {
+func (t *Trace) Pipeline(ctx context.Context, name string) (*pipeline.Pipeline, error) {
 	flows := map[string]*flowFit{}
 	for _, f := range t.summary.Flows {
 		if f.Bare == f.Jobs {
@@ -32,13 +33,13 @@ func (t *Trace) Pipeline(name string) (*pipeline.Pipeline, error) {
 		flows[f.Name] = newFlowFit()
 	}
 	var longest time.Duration
-	if err := t.each(func(j *Job) {
+	if err := t.each(ctx, func(j *Job) {
 		flows[j.Flow].count(j)
 		longest = max(longest, j.criticalPath())
 	}); err != nil {
 		return nil, err
 	}
-	if err := t.each(func(j *Job) { flows[j.Flow].measure(j) }); err != nil {
+	if err := t.each(ctx, func(j *Job) { flows[j.Flow].measure(j) }); err != nil {
 		return nil, err
 	}
 	window := t.window(longest)
@@ -47,7 +48,7 @@ func (t *Trace) Pipeline(name string) (*pipeline.Pipeline, error) {
 	for _, f := range t.summary.Flows {
 		p.Flows = append(p.Flows, flows[f.Name].flow(f.Name, window))
 	}
-	if err := t.fitBound(p, load); err != nil {
+	if err := t.fitBound(ctx, p, load); err != nil {
 		return nil, err
 	}
 	if err := p.Validate(); err != nil {
@@ -56,8 +57,8 @@ func (t *Trace) Pipeline(name string) (*pipeline.Pipeline, error) {
 	return p, nil
 }
 
-func (t *Trace) each(visit func(*Job)) error {
-	for jobs := t.Jobs(); ; {
+func (t *Trace) each(ctx context.Context, visit func(*Job)) error {
+	for jobs := t.Jobs(); ctx.Err() == nil; {
 		j, err := jobs.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -67,6 +68,7 @@ func (t *Trace) each(visit func(*Job)) error {
 		}
 		visit(&j)
 	}
+	return context.Cause(ctx)
 }
 
 func (j *Job) criticalPath() time.Duration {
@@ -103,7 +105,7 @@ func (t *Trace) fitServers(p *pipeline.Pipeline, window float64) (highest float6
 }
 
 // fitBound chooses a rate with room above the load, and finds the least burst at that rate.
-func (t *Trace) fitBound(p *pipeline.Pipeline, load float64) error {
+func (t *Trace) fitBound(ctx context.Context, p *pipeline.Pipeline, load float64) error {
 	rate := max(fitRate, math.Ceil(100*max(load, (1+load)/2))/100)
 	workers, graphs := map[string]int{}, map[string]*job.Graph{}
 	for _, s := range p.Servers {
@@ -126,7 +128,7 @@ func (t *Trace) fitBound(p *pipeline.Pipeline, load float64) error {
 		}
 	}
 	meter := bound.NewMeter(rate, workers)
-	err = t.each(func(j *Job) { meter.AddJob(j.At, &job.Job{Graph: cmp.Or(j.Graph, graphs[j.Flow]), Script: j.Script}) })
+	err = t.each(ctx, func(j *Job) { meter.AddJob(j.At, &job.Job{Graph: cmp.Or(j.Graph, graphs[j.Flow]), Script: j.Script}) })
 	burst, _ := meter.Burst()
 	p.Bound = &pipeline.Bound{Rate: rate, Burst: max(burst, least)}
 	return err

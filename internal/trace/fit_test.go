@@ -1,6 +1,8 @@
 package trace
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -16,7 +18,7 @@ import (
 // bound on every interval, and would obey no smaller one.
 func checkPipeline(t *testing.T, tr *Trace) *pipeline.Pipeline {
 	t.Helper()
-	fitted, err := tr.Pipeline("fitted")
+	fitted, err := tr.Pipeline(t.Context(), "fitted")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -109,6 +111,15 @@ func TestPipelineFitsBranchesAndFanOut(t *testing.T) {
 }
 
 func TestPipelineNeedsTasks(t *testing.T) {
-	_, err := mustOpen(t, nativeSample, Options{}).Pipeline("p")
+	_, err := mustOpen(t, nativeSample, Options{}).Pipeline(t.Context(), "p")
 	wantFault(t, err, 2, `no job of flow "checkout" has tasks`)
+}
+
+func TestFittingStopsWithItsContext(t *testing.T) {
+	tr := mustOpen(t, `{"at":"0s","tasks":[{"name":"a","server":"s","time":"1ms"}]}`, Options{})
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := tr.Pipeline(ctx, "p"); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
 }

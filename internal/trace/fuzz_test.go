@@ -33,7 +33,7 @@ func fuzzFormat(f *testing.F, seeds ...string) {
 		again := mustOpen(t, native, Options{})
 		wantEqual(t, "read back", written(t, again), native)
 		wantEqual(t, "work read back", again.Summary().Work, s.Work)
-		if _, err := tr.Pipeline("p"); err != nil {
+		if _, err := tr.Pipeline(t.Context(), "p"); err != nil {
 			wantBadInput(t, err)
 		}
 	})

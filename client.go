@@ -26,7 +26,7 @@ type Client struct {
 // may hold a token or a password, and list several brokers. An empty one is that of a default
 // "weir serve" on this host. An empty name stands for the broker's only pipeline.
 func Connect(ctx context.Context, url, pipeline string) (*Client, error) {
-	nc, err := broker.Connect(ctx, broker.Dial{URL: url, Name: "weir client", Log: newLogger(nil)})
+	nc, err := broker.Connect(ctx, broker.Dial{URL: url, Name: "weir client", Logger: newLogger(nil)})
 	if err != nil {
 		return nil, err
 	}

@@ -118,7 +118,7 @@ func (cfg *Config) validate() error {
 func (s *Service) start(ctx context.Context, p *Pipeline, cfg *Config) (err error) {
 	run := live.Config{
 		Pipeline: p, Roles: live.Roles(cfg.Roles), Replicas: cfg.Replicas, Grace: cmp.Or(cfg.Grace, defaultGrace),
-		DataDir: cfg.Dir, WorkDir: cfg.WorkDir, Log: newLogger(cfg.Logger), Funcs: map[string]handler.Handler{},
+		DataDir: cfg.Dir, WorkDir: cfg.WorkDir, Logger: newLogger(cfg.Logger), Funcs: map[string]handler.Handler{},
 	}
 	if !cfg.Roles.Injector && !cfg.Roles.Collector && len(cfg.Roles.Servers) == 0 {
 		run.Roles = live.AllRoles(p)
@@ -132,7 +132,7 @@ func (s *Service) start(ctx context.Context, p *Pipeline, cfg *Config) (err erro
 	if err := run.Check(); err != nil {
 		return asInvalid(err)
 	}
-	if run.Conn, err = s.connect(ctx, cfg, run.Log); err != nil {
+	if run.Conn, err = s.connect(ctx, cfg, run.Logger); err != nil {
 		return err
 	}
 	if s.Client, err = NewClient(run.Conn, p.Name); err != nil {
@@ -151,14 +151,14 @@ func (s *Service) start(ctx context.Context, p *Pipeline, cfg *Config) (err erro
 	return err
 }
 
-func (s *Service) connect(ctx context.Context, cfg *Config, log zerolog.Logger) (*nats.Conn, error) {
+func (s *Service) connect(ctx context.Context, cfg *Config, logger zerolog.Logger) (*nats.Conn, error) {
 	if cfg.Conn != nil {
 		s.url = cfg.Conn.ConnectedUrlRedacted()
 		return cfg.Conn, nil
 	}
-	dial := broker.Dial{URL: cfg.URL, Name: "weir", Log: log}
+	dial := broker.Dial{URL: cfg.URL, Name: "weir", Logger: logger}
 	if cfg.URL == "" {
-		server, err := s.embed(cfg, log)
+		server, err := s.embed(cfg, logger)
 		if err != nil {
 			return nil, err
 		}
@@ -172,8 +172,8 @@ func (s *Service) connect(ctx context.Context, cfg *Config, log zerolog.Logger) 
 	return nc, err
 }
 
-func (s *Service) embed(cfg *Config, log zerolog.Logger) (server *broker.Server, err error) {
-	embedded := broker.Config{Dir: cfg.Dir, Listen: cfg.Listen, Token: cfg.Token, SyncAlways: cfg.Dir != "" && !cfg.SyncEachSecond, Log: log}
+func (s *Service) embed(cfg *Config, logger zerolog.Logger) (server *broker.Server, err error) {
+	embedded := broker.Config{Dir: cfg.Dir, Listen: cfg.Listen, Token: cfg.Token, SyncAlways: cfg.Dir != "" && !cfg.SyncEachSecond, Logger: logger}
 	if cfg.Dir == "" { // The broker needs a folder even if it stores nothing there.
 		if embedded.Dir, err = os.MkdirTemp("", "weir-"); err != nil {
 			return nil, err

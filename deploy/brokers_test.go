@@ -117,10 +117,10 @@ func (b *brokers) dial(user string) broker.Dial {
 	}
 }
 
-func (b *brokers) connect(user string, log zerolog.Logger) *nats.Conn {
+func (b *brokers) connect(user string, logger zerolog.Logger) *nats.Conn {
 	b.t.Helper()
 	dial := b.dial(user)
-	dial.Log = log
+	dial.Logger = logger
 	nc, err := broker.Connect(b.t.Context(), dial)
 	must(b.t, err)
 	b.t.Cleanup(nc.Close)

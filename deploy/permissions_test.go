@@ -107,7 +107,7 @@ func startSite(t *testing.T, n int) *site {
 func (s *site) roll(logMiB int, order ...string) {
 	for _, user := range order {
 		cfg := live.Config{
-			Pipeline: jobtest.Parse(s.t, fmt.Sprintf(shop, logMiB)).Pipeline, Log: zerolog.New(s), Conn: s.connect(user, zerolog.New(s)),
+			Pipeline: jobtest.Parse(s.t, fmt.Sprintf(shop, logMiB)).Pipeline, Logger: zerolog.New(s), Conn: s.connect(user, zerolog.New(s)),
 			Roles: live.Roles{Injector: user == "injector", Collector: user == "collector"}, Funcs: map[string]handler.Handler{"copy": &s.copier},
 		}
 		if user == "node" {

@@ -38,8 +38,8 @@ type Dial struct {
 	// InboxPrefix, if set, begins the subjects of replies, so that permissions can keep them private.
 	InboxPrefix string
 	// Wait is how long to keep trying a broker that cannot be reached. 0 is one try.
-	Wait time.Duration
-	Log  zerolog.Logger
+	Wait   time.Duration
+	Logger zerolog.Logger
 }
 
 // Connect opens a connection that reconnects for ever. While it is down a publish fails at once,
@@ -57,7 +57,7 @@ func Connect(ctx context.Context, d Dial) (*nats.Conn, error) {
 			return nc, err
 		}
 		if first {
-			d.Log.Info().Str("broker", Redact(d.URL)).Msgf("waiting up to %v for the broker", d.Wait)
+			d.Logger.Info().Str("broker", Redact(d.URL)).Msgf("waiting up to %v for the broker", d.Wait)
 		}
 		select {
 		case <-time.After(redialEvery):
@@ -108,7 +108,7 @@ func (d Dial) options() ([]nats.Option, error) {
 	if err != nil {
 		return nil, err
 	}
-	events := &connLog{log: d.Log.With().Str("broker", Redact(d.URL)).Logger()}
+	events := &connLog{logger: d.Logger.With().Str("broker", Redact(d.URL)).Logger()}
 	return append(security,
 		nats.Name(d.Name), nats.Timeout(silence),
 		nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(), nats.ReconnectBufSize(-1),

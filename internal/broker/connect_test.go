@@ -141,7 +141,7 @@ func TestWaitAndReconnect(t *testing.T) {
 	refused(t, broker.Dial{URL: b.URL()}, broker.ErrUnreachable, "nothing is listening")
 
 	log, connected := make(logLines, 100), make(chan *nats.Conn)
-	d := broker.Dial{URL: b.URL(), Wait: time.Minute, Log: zerolog.New(log)}
+	d := broker.Dial{URL: b.URL(), Wait: time.Minute, Logger: zerolog.New(log)}
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
 		log.await(t, "waiting up to 1m0s")
@@ -182,7 +182,7 @@ func TestPermissionsAndJetStream(t *testing.T) {
 		o.Users = []*server.User{{Username: "u", Password: "hush", Permissions: only}}
 	})
 	log := make(logLines, 100)
-	refused(t, broker.Dial{URL: narrow.URL(), User: "u", Password: "hush", Log: zerolog.New(log)}, broker.ErrCredential, "$JS.API.INFO")
+	refused(t, broker.Dial{URL: narrow.URL(), User: "u", Password: "hush", Logger: zerolog.New(log)}, broker.ErrCredential, "$JS.API.INFO")
 	log.await(t, "too narrow: Permissions Violation for Publish to")
 }
 
@@ -213,7 +213,7 @@ func TestOldBroker(t *testing.T) {
 func TestSilentBrokerIsNoticed(t *testing.T) {
 	t.Parallel()
 	log := make(logLines, 100)
-	connect(t, broker.Dial{URL: mute(t, "2.11.0"), Log: zerolog.New(log)})
+	connect(t, broker.Dial{URL: mute(t, "2.11.0"), Logger: zerolog.New(log)})
 	log.await(t, "stale connection")
 }
 

@@ -151,7 +151,7 @@ func permission(err error) string {
 // connLog logs what happens to a connection. Retries repeat an error many times a second, so it
 // is logged again only after a while.
 type connLog struct {
-	log zerolog.Logger
+	logger zerolog.Logger
 
 	mu     sync.Mutex
 	logged map[string]time.Time
@@ -159,21 +159,21 @@ type connLog struct {
 
 func (l *connLog) lost(nc *nats.Conn, err error) {
 	if err != nil && !nc.IsClosed() {
-		l.log.Warn().Err(err).Msg("lost the broker; reconnecting")
+		l.logger.Warn().Err(err).Msg("lost the broker; reconnecting")
 	}
 }
 
-func (l *connLog) back(*nats.Conn) { l.log.Info().Msg("reconnected to the broker") }
+func (l *connLog) back(*nats.Conn) { l.logger.Info().Msg("reconnected to the broker") }
 
 func (l *connLog) failed(_ *nats.Conn, sub *nats.Subscription, err error) {
 	switch {
 	case l.repeated(err.Error()):
 	case errors.Is(err, nats.ErrPermissionViolation):
-		l.log.Error().Msgf("the broker's permissions for this credential are too narrow: %s", permission(err))
+		l.logger.Error().Msgf("the broker's permissions for this credential are too narrow: %s", permission(err))
 	case sub != nil:
-		l.log.Warn().Err(err).Str("subject", sub.Subject).Msg("trouble with a subscription")
+		l.logger.Warn().Err(err).Str("subject", sub.Subject).Msg("trouble with a subscription")
 	default:
-		l.log.Warn().Err(err).Msg("trouble with the broker")
+		l.logger.Warn().Err(err).Msg("trouble with the broker")
 	}
 }
 

@@ -22,7 +22,7 @@ func (s *Server) mend(cfg Config) {
 		case <-s.closing:
 			return
 		}
-		cfg.Log.Error().Str("folder", cfg.Dir).Msgf("the broker cannot write; it will go on once its disk has %d MiB free", roomNeeded>>20)
+		cfg.Logger.Error().Str("folder", cfg.Dir).Msgf("the broker cannot write; it will go on once its disk has %d MiB free", roomNeeded>>20)
 		for mended := false; !mended; {
 			select {
 			case <-time.After(mendEvery):
@@ -42,13 +42,13 @@ func (s *Server) restart(cfg Config) bool {
 	}
 	opts, err := cfg.options()
 	if err == nil {
-		err = s.start(opts, cfg.Log)
+		err = s.start(opts, cfg.Logger)
 	}
 	if err != nil {
-		cfg.Log.Error().Err(err).Msg("the broker could not be restarted; trying again")
+		cfg.Logger.Error().Err(err).Msg("the broker could not be restarted; trying again")
 		return false
 	}
-	cfg.Log.Warn().Msg("the disk has room, and the broker has been restarted")
+	cfg.Logger.Warn().Msg("the disk has room, and the broker has been restarted")
 	return true
 }
 

@@ -38,7 +38,7 @@ type Config struct {
 	Token string
 	// SyncAlways syncs each write before it is acknowledged. Otherwise the broker syncs every second.
 	SyncAlways bool
-	Log        zerolog.Logger
+	Logger     zerolog.Logger
 	// Adjust, if set, has the last word on the server's options.
 	Adjust func(*server.Options)
 }
@@ -65,7 +65,7 @@ func Start(cfg Config) (*Server, error) {
 		return nil, fmt.Errorf("data folder %s: %w", cfg.Dir, err)
 	}
 	s := &Server{lock: lock, writeFailed: make(chan struct{}, 1), closing: make(chan struct{})}
-	if err := s.start(opts, cfg.Log); err != nil {
+	if err := s.start(opts, cfg.Logger); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -95,16 +95,16 @@ func (s *Server) Close() {
 	})
 }
 
-func (s *Server) start(opts *server.Options, log zerolog.Logger) error {
+func (s *Server) start(opts *server.Options, logger zerolog.Logger) error {
 	ns, err := server.NewServer(opts)
 	if err != nil {
 		return fmt.Errorf("the broker cannot start: %w", err)
 	}
 	s.nats.Store(ns)
-	logger := &serverLog{log: log, writeFailed: s.writeFailed}
-	ns.SetLoggerV2(logger, false, false, false)
+	lines := &serverLog{logger: logger, writeFailed: s.writeFailed}
+	ns.SetLoggerV2(lines, false, false, false)
 	ns.Start()
-	if err := logger.started(); err != nil {
+	if err := lines.started(); err != nil {
 		return err
 	}
 	if !ns.ReadyForConnections(readyWait) {

@@ -13,7 +13,7 @@ import (
 // serverLog passes the embedded server's log on. The server reports a failure to start only by
 // logging it as fatal, so until then such a line is kept, to be returned as an error.
 type serverLog struct {
-	log zerolog.Logger
+	logger zerolog.Logger
 	// writeFailed gets a signal when a stream has stopped taking writes.
 	writeFailed chan<- struct{}
 
@@ -48,7 +48,7 @@ func (l *serverLog) Fatalf(format string, args ...any) {
 
 func (l *serverLog) Errorf(format string, args ...any) {
 	line := fmt.Sprintf(format, args...)
-	if l.log.Error().Msg("broker: " + line); strings.Contains(strings.ToLower(line), "critical write error") {
+	if l.logger.Error().Msg("broker: " + line); strings.Contains(strings.ToLower(line), "critical write error") {
 		select {
 		case l.writeFailed <- struct{}{}:
 		default:
@@ -56,9 +56,11 @@ func (l *serverLog) Errorf(format string, args ...any) {
 	}
 }
 
-func (l *serverLog) Warnf(format string, args ...any) { l.log.Warn().Msgf("broker: "+format, args...) }
+func (l *serverLog) Warnf(format string, args ...any) {
+	l.logger.Warn().Msgf("broker: "+format, args...)
+}
 func (l *serverLog) Noticef(format string, args ...any) {
-	l.log.Debug().Msgf("broker: "+format, args...)
+	l.logger.Debug().Msgf("broker: "+format, args...)
 }
 func (*serverLog) Debugf(string, ...any) {}
 func (*serverLog) Tracef(string, ...any) {}

@@ -89,7 +89,7 @@ func (r *rig) try(roles live.Roles, adjust ...func(*live.Config)) (*member, erro
 	r.t.Cleanup(nc.Close)
 	cfg := live.Config{
 		Pipeline: r.pipeline, Roles: roles, Conn: nc, Funcs: map[string]handler.Handler{"work": r.work},
-		Log: zerolog.New(io.MultiWriter(&m.log, r.t.Output())).Level(zerolog.WarnLevel),
+		Logger: zerolog.New(io.MultiWriter(&m.log, r.t.Output())).Level(zerolog.WarnLevel),
 	}
 	for _, f := range adjust {
 		f(&cfg)

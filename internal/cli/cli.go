@@ -40,7 +40,7 @@ func (e *unmetError) Error() string { return "--require is not met: " + e.reason
 type app struct {
 	stdout *os.File
 	stderr *console
-	log    zerolog.Logger
+	logger zerolog.Logger
 	// json, quiet and verbose are the flags of every command.
 	json, quiet, verbose bool
 	// begun is true once the command line has been understood.
@@ -119,7 +119,7 @@ func (a *app) rootCommand() *cobra.Command {
 			if err := checkApart(cmd, "quiet", "verbose"); err != nil {
 				return err
 			}
-			a.log, a.begun = a.newLogger(), true
+			a.logger, a.begun = a.newLogger(), true
 			return nil
 		},
 	}

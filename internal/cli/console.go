@@ -53,9 +53,9 @@ func (c *console) setStatus(status string) {
 }
 
 func (a *app) newLogger() zerolog.Logger {
-	log := zerolog.New(a.stderr)
+	logger := zerolog.New(a.stderr)
 	if a.stderr.terminal {
-		log = zerolog.New(zerolog.ConsoleWriter{
+		logger = zerolog.New(zerolog.ConsoleWriter{
 			Out: a.stderr, TimeFormat: time.TimeOnly, NoColor: os.Getenv("NO_COLOR") != "",
 			FormatPrepare: func(fields map[string]any) error {
 				if message, ok := fields[zerolog.MessageFieldName].(string); ok {
@@ -71,7 +71,7 @@ func (a *app) newLogger() zerolog.Logger {
 	} else if a.verbose {
 		level = zerolog.DebugLevel
 	}
-	return log.Level(level).With().Timestamp().Logger()
+	return logger.Level(level).With().Timestamp().Logger()
 }
 
 // print gives a command's result: the document under --json, and otherwise the text.

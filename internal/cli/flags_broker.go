@@ -47,7 +47,7 @@ func (f *brokerFlags) add(cmd *cobra.Command, wait time.Duration) {
 // connect opens a connection. Variables are read here, and are not defaults, so help shows no secret.
 func (a *app) connect(cmd *cobra.Command, f *brokerFlags) (*nats.Conn, error) {
 	dial := f.dial
-	dial.Name, dial.Log = cmd.CommandPath(), a.log
+	dial.Name, dial.Logger = cmd.CommandPath(), a.logger
 	for _, s := range dialSettings(&dial) {
 		if !cmd.Flags().Changed(s.flag) {
 			*s.to = os.Getenv(s.variable)

@@ -50,10 +50,10 @@ func (a *app) openSite(f httpFlag, token string) (site, error) {
 	if err := f.check(token); err != nil || f.address == "" {
 		return site{}, err
 	}
-	server, err := web.Listen(f.address, token, a.log)
+	server, err := web.Listen(f.address, token, a.logger)
 	if err != nil && f.orAny {
-		a.log.Warn().Msgf("%s is taken, so HTTP is on another port; --http chooses one", f.address)
-		server, err = web.Listen("127.0.0.1:0", token, a.log)
+		a.logger.Warn().Msgf("%s is taken, so HTTP is on another port; --http chooses one", f.address)
+		server, err = web.Listen("127.0.0.1:0", token, a.logger)
 	}
 	return site{a, server}, err
 }
@@ -64,10 +64,10 @@ func (s site) attach(p *live.Process) {
 		return
 	}
 	if err := s.server.Attach(p); err != nil {
-		s.log.Error().Err(err).Msg("HTTP is not served")
+		s.logger.Error().Err(err).Msg("HTTP is not served")
 		return
 	}
-	s.log.Info().Str("url", s.server.URL()).Msg("serving HTTP")
+	s.logger.Info().Str("url", s.server.URL()).Msg("serving HTTP")
 }
 
 func (s site) close() {

@@ -101,7 +101,7 @@ func (a *app) prepare(cmd *cobra.Command, args []string, spec experiment.Spec) (
 		a.logTrace(e.Trace)
 	}
 	for _, warning := range e.Warnings {
-		a.log.Warn().Msg(warning)
+		a.logger.Warn().Msg(warning)
 	}
 	return e, nil
 }
@@ -109,9 +109,9 @@ func (a *app) prepare(cmd *cobra.Command, args []string, spec experiment.Spec) (
 // logTrace says how a trace differs from its input.
 func (a *app) logTrace(t *trace.Trace) {
 	for _, w := range t.Summary().Warnings {
-		event := a.log.Info
+		event := a.logger.Info
 		if w.Kind == trace.Skipped || w.Kind == trace.Repaired {
-			event = a.log.Warn
+			event = a.logger.Warn
 		}
 		event().Msg(w.String())
 	}

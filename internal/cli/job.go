@@ -55,7 +55,7 @@ func (a *app) warnOfUnknownFlow(ctx context.Context, c *client.Client, flow stri
 		return
 	}
 	if status, err := c.Status(ctx); err == nil && !slices.Contains(status.Flows, flow) {
-		a.log.Warn().Msgf("the pipeline has no flow %q%s", flow, suggest.Hint(flow, status.Flows))
+		a.logger.Warn().Msgf("the pipeline has no flow %q%s", flow, suggest.Hint(flow, status.Flows))
 	}
 }
 
@@ -80,7 +80,7 @@ func (a *app) jobListCommand() *cobra.Command {
 			return err
 		}
 		if more {
-			a.log.Info().Msgf("there are more than %s; --limit shows them", render.Plural(len(jobs), "job"))
+			a.logger.Info().Msgf("there are more than %s; --limit shows them", render.Plural(len(jobs), "job"))
 		} else if len(jobs) == 0 {
 			a.warnOfUnknownFlow(ctx, c, f.Flow)
 		}

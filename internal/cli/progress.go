@@ -31,7 +31,7 @@ func (a *app) showProgress(work, units string) *progress {
 		return p
 	}
 	period := logPeriod
-	show := func() { a.log.Info().Int64(units, p.done.Load()).Int64("of", max(p.total.Load(), 0)).Msg(work) }
+	show := func() { a.logger.Info().Int64(units, p.done.Load()).Int64("of", max(p.total.Load(), 0)).Msg(work) }
 	if a.stderr.terminal {
 		draw := p.bar(work, units)
 		period, show = barPeriod, func() { a.stderr.setStatus(draw()) }

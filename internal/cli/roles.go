@@ -36,7 +36,7 @@ func (f *roleFlags) addGrace(cmd *cobra.Command) {
 
 // roleConfig describes a process for the pipeline file in args, as yet with no role or connection.
 func (a *app) roleConfig(args []string, f *roleFlags) (live.Config, error) {
-	cfg := live.Config{Replicas: f.replicas, Grace: f.grace, WorkDir: folderOf(args), Log: a.log}
+	cfg := live.Config{Replicas: f.replicas, Grace: f.grace, WorkDir: folderOf(args), Logger: a.logger}
 	p, err := loadPipeline(args)
 	if err == nil {
 		cfg.Pipeline, err = f.changes.Apply(p)
@@ -64,13 +64,13 @@ func (a *app) play(ctx context.Context, f *roleFlags, cfg live.Config) (*live.Pr
 		return nil, err
 	}
 	defer site.close()
-	defer context.AfterFunc(ctx, func() { a.log.Info().Msg("stopping; a second signal ends the process at once") })()
+	defer context.AfterFunc(ctx, func() { a.logger.Info().Msg("stopping; a second signal ends the process at once") })()
 	p, err := live.Start(ctx, cfg)
 	if err != nil {
 		return nil, unlessStopped(ctx, err)
 	}
 	site.attach(p)
-	a.log.Info().Str("pipeline", cfg.Pipeline.Name).Str("broker", cfg.Conn.ConnectedAddr()).Msg("ready")
+	a.logger.Info().Str("pipeline", cfg.Pipeline.Name).Str("broker", cfg.Conn.ConnectedAddr()).Msg("ready")
 	select {
 	case <-p.Done():
 	case <-ctx.Done():

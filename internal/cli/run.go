@@ -57,7 +57,7 @@ func (f *liveFlags) add(cmd *cobra.Command) {
 
 func (a *app) liveRunner(cmd *cobra.Command, args []string, on *liveFlags) experiment.Runner {
 	return func(ctx context.Context, e *experiment.Experiment, run experiment.Run) (_ *report.Report, err error) {
-		cfg := live.Config{Replicas: on.replicas, WorkDir: folderOf(args), Log: a.log}
+		cfg := live.Config{Replicas: on.replicas, WorkDir: folderOf(args), Logger: a.logger}
 		site, err := a.openSite(on.http, on.token())
 		if err != nil {
 			return nil, err
@@ -84,16 +84,16 @@ func folderOf(args []string) string {
 // shorten gives a live run its default length, if it was given none, and says what that is.
 func (a *app) shorten(ctx context.Context, e *experiment.Experiment, seed uint64) (*experiment.Experiment, error) {
 	if e.Speed() != 1 && e.HasHandlers() {
-		a.log.Warn().Msgf("--speed cannot change how long handlers take, so the report shows them %v times as long", e.Speed())
+		a.logger.Warn().Msgf("--speed cannot change how long handlers take, so the report shows them %v times as long", e.Speed())
 	}
 	if e.Trace != nil {
 		if takes := e.LastsAtLeast(ctx, seed); takes > time.Minute {
-			a.log.Info().Msgf("the replay takes at least %s; --speed shortens it", render.Duration(takes))
+			a.logger.Info().Msgf("the replay takes at least %s; --speed shortens it", render.Duration(takes))
 		}
 	}
 	short, err := e.Shortened(ctx, seed)
 	if err == nil && short != e {
-		a.log.Info().Int64("jobs", short.Jobs()).Float64("speed", short.Speed()).Msg("making a short run; --jobs or --for sets its length")
+		a.logger.Info().Int64("jobs", short.Jobs()).Float64("speed", short.Speed()).Msg("making a short run; --jobs or --for sets its length")
 	}
 	return short, err
 }

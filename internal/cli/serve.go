@@ -65,7 +65,7 @@ func (a *app) serve(cmd *cobra.Command, args []string, f *serveFlags) error {
 }
 
 func (a *app) serveEmbedded(cmd *cobra.Command, f *serveFlags, cfg live.Config) (*live.Process, error) {
-	f.embedded.Token, f.embedded.Log = f.token(), a.log
+	f.embedded.Token, f.embedded.Logger = f.token(), a.logger
 	if err := cmp.Or(f.embedded.Check(), f.http.check(f.token()), cfg.Check()); err != nil {
 		return nil, experiment.Invalid(err)
 	}
@@ -74,7 +74,7 @@ func (a *app) serveEmbedded(cmd *cobra.Command, f *serveFlags, cfg live.Config) 
 		return nil, err
 	}
 	defer server.Close()
-	cfg.Conn, err = broker.Connect(cmd.Context(), broker.Dial{URL: server.URL(), Token: f.embedded.Token, Name: cmd.CommandPath(), Log: a.log})
+	cfg.Conn, err = broker.Connect(cmd.Context(), broker.Dial{URL: server.URL(), Token: f.embedded.Token, Name: cmd.CommandPath(), Logger: a.logger})
 	if err != nil {
 		return nil, unlessStopped(cmd.Context(), err)
 	}

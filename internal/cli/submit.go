@@ -65,7 +65,7 @@ JSON is printed for each, in order, and a bad line stops no other.`,
 			return a.submitLines(ctx, c, &f)
 		}
 		if len(args) == 1 && f.file == "" && hasInput() {
-			a.log.Warn().Msg("standard input is not read, and the payload is null; give - as DATA for a payload a line")
+			a.logger.Warn().Msg("standard input is not read, and the payload is null; give - as DATA for a payload a line")
 		}
 		return a.submitOne(ctx, c, &f)
 	})
@@ -154,7 +154,7 @@ func (a *app) submitOne(ctx context.Context, c *client.Client, f *submitFlags) (
 	case err != nil:
 		return err
 	case receipt.Known:
-		a.log.Info().Msgf("a job has the id %q already, so nothing was added", receipt.ID)
+		a.logger.Info().Msgf("a job has the id %q already, so nothing was added", receipt.ID)
 	}
 	if !f.wait {
 		return a.print(receipt, render.Safe(receipt.ID)+"\n")
@@ -207,7 +207,7 @@ func (a *app) submitLines(ctx context.Context, c *client.Client, f *submitFlags)
 			switch {
 			case line.Error != nil && isBadInput(line.Error):
 				bad++
-				a.log.Error().Msgf("line %d: %v", line.Line, line.Error)
+				a.logger.Error().Msgf("line %d: %v", line.Line, line.Error)
 			case line.Error != nil, f.wait && line.State != api.Completed:
 				others++
 			}
@@ -216,7 +216,7 @@ func (a *app) submitLines(ctx context.Context, c *client.Client, f *submitFlags)
 		return err
 	})
 	if all == 0 && err == nil {
-		a.log.Warn().Msg("standard input had no jobs")
+		a.logger.Warn().Msg("standard input had no jobs")
 	}
 	if a.json && all > 0 {
 		fmt.Fprintln(a.stdout, "\n]}")

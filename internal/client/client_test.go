@@ -41,7 +41,7 @@ func start(tb testing.TB, work handlerFunc) *rig {
 	c, b := jobtest.Parse(tb, twoSteps), brokertest.NewBroker(tb)
 	p, err := live.Start(tb.Context(), live.Config{
 		Pipeline: c.Pipeline, Roles: live.AllRoles(c.Pipeline), Conn: b.Connect(),
-		Funcs: map[string]handler.Handler{"work": work}, Log: zerolog.New(zerolog.NewTestWriter(tb)).Level(zerolog.WarnLevel),
+		Funcs: map[string]handler.Handler{"work": work}, Logger: zerolog.New(zerolog.NewTestWriter(tb)).Level(zerolog.WarnLevel),
 	})
 	must(tb, err)
 	tb.Cleanup(func() { must(tb, p.Stop()) })

@@ -25,7 +25,7 @@ func (t *term) archive(ctx context.Context) {
 	for range t.replica.Pace(ctx, archiveEvery, trimArchiveEvery) {
 		for i := range shelves {
 			if err := shelves[i].tend(ctx); err != nil && ctx.Err() == nil {
-				t.log.Log.Warn().Err(err).Msg("ended jobs could not be archived; trying again")
+				t.log.Logger.Warn().Err(err).Msg("ended jobs could not be archived; trying again")
 				clock.Sleep(ctx, trimArchiveEvery)
 			}
 		}

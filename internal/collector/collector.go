@@ -87,7 +87,7 @@ func (c *Collector) serve(ctx context.Context, w *journal.Writer, ready func()) 
 	t.outbox = &journal.Outbox{Writer: w, Subject: func([]msg.Record) string { return c.log.Subjects.State() }}
 	t.outbox.Start()
 	if err := c.log.ApplyLimits(ctx); err != nil && ctx.Err() == nil {
-		c.log.Log.Warn().Err(err).Msg("the broker keeps its earlier limits")
+		c.log.Logger.Warn().Err(err).Msg("the broker keeps its earlier limits")
 	}
 	ready()
 

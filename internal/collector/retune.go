@@ -45,7 +45,7 @@ func (t *term) retune(ctx context.Context) {
 		case load := <-loads:
 			began := time.Now()
 			for _, r := range load.Tune() {
-				t.log.Log.Debug().Str("server", r.Server).Interface("shares", r.Weights).Msg("sending shares for a new load")
+				t.log.Logger.Debug().Str("server", r.Server).Interface("shares", r.Weights).Msg("sending shares for a new load")
 				t.outbox.Add(r)
 			}
 			clock.Sleep(ctx, restPerSearch*time.Since(began))

@@ -38,7 +38,7 @@ func (t *term) sweep(ctx context.Context) {
 		}
 		if err != nil && ctx.Err() == nil {
 			s.troubled = time.Now()
-			t.log.Log.Debug().Err(err).Msg("large values could not be swept")
+			t.log.Logger.Debug().Err(err).Msg("large values could not be swept")
 		}
 	}
 }

@@ -51,7 +51,7 @@ func (t *trimmer) run(ctx context.Context) {
 	t.last.at, t.measured = time.Now(), -1
 	for range t.replica.Pace(ctx, trimEvery, trimDelay) {
 		if err := t.tend(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, journal.ErrOvertaken) {
-			t.log.Log.Warn().Err(err).Msg("the log could not be trimmed; trying again")
+			t.log.Logger.Warn().Err(err).Msg("the log could not be trimmed; trying again")
 			clock.Sleep(ctx, trimDelay)
 		}
 	}

@@ -91,15 +91,15 @@ func serve(t *testing.T, store, data string, work handleFunc) service {
 	const century = 100 * 365 * 24 * time.Hour
 	p.Keep.Completed, p.Keep.Failed = century, century
 
-	log := zerolog.New(zerolog.NewTestWriter(t)).Level(zerolog.WarnLevel)
-	server, err := broker.Start(broker.Config{Dir: data, Log: log})
+	logger := zerolog.New(zerolog.NewTestWriter(t)).Level(zerolog.WarnLevel)
+	server, err := broker.Start(broker.Config{Dir: data, Logger: logger})
 	must(t, err)
 	t.Cleanup(server.Close)
 	nc, err := broker.Connect(t.Context(), broker.Dial{URL: server.URL()})
 	must(t, err)
 	t.Cleanup(nc.Close)
 	process, err := live.Start(t.Context(), live.Config{
-		Pipeline: p, Flows: flows, Conn: nc, Roles: live.AllRoles(p), Funcs: map[string]handler.Handler{"stamp": work}, Log: log,
+		Pipeline: p, Flows: flows, Conn: nc, Roles: live.AllRoles(p), Funcs: map[string]handler.Handler{"stamp": work}, Logger: logger,
 	})
 	must(t, err)
 	c, err := client.New(nc, p.Name, time.Minute)

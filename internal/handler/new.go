@@ -21,7 +21,7 @@ type Deps struct {
 	Dir string
 	// LookupEnv gives the values of {{env.NAME}}. Nil means [os.LookupEnv].
 	LookupEnv func(name string) (string, bool)
-	Log       zerolog.Logger
+	Logger    zerolog.Logger
 }
 
 // New returns the handler of a task with Run, HTTP, Worker or Publish. It reports what can be

@@ -46,7 +46,7 @@ type publisher struct {
 	js        jetstream.JetStream
 	streams   *streamFinder
 	backoff   time.Duration
-	log       zerolog.Logger
+	logger    zerolog.Logger
 	env       *environment
 	out       output
 }
@@ -54,7 +54,7 @@ type publisher struct {
 func newPublisher(t *pipeline.Task, deps Deps, env *environment, out output) (Handler, error) {
 	p := &publisher{
 		conn: deps.Conn, backoff: cmp.Or(t.Backoff, job.DefaultBackoff), env: env, out: out,
-		log: deps.Log.With().Str("task", t.Name).Logger().Sample(&zerolog.BurstSampler{Burst: 1, Period: 10 * time.Second}),
+		logger: deps.Logger.With().Str("task", t.Name).Logger().Sample(&zerolog.BurstSampler{Burst: 1, Period: 10 * time.Second}),
 	}
 	var err error
 	if p.subject, err = env.compile("publish", t.Publish); err != nil {
@@ -189,12 +189,12 @@ func (p *publisher) failure(ctx context.Context, msg *nats.Msg, cause error) err
 		return fmt.Errorf("publishing to %s: a subscriber answered in place of the stream", msg.Subject)
 	case !refused, api.ErrorCode == codeUnavailable, api.ErrorCode == codeStillDeduping, api.ErrorCode == codeTooManyPending,
 		errors.Is(cause, jetstream.ErrJetStreamNotEnabled), errors.Is(cause, jetstream.ErrJetStreamNotEnabledForAccount):
-		p.log.Warn().Err(p.env.hideIn(err)).Msg("the task waits for the broker")
+		p.logger.Warn().Err(p.env.hideIn(err)).Msg("the task waits for the broker")
 		return unavailable(ctx, err)
 	case api.ErrorCode == codeTooLarge:
 		return &FinalError{err}
 	case api.ErrorCode == codeStoreFailed && strings.HasPrefix(api.Description, "maximum "):
-		p.log.Warn().Err(p.env.hideIn(err)).Msg("the task waits for room in the stream")
+		p.logger.Warn().Err(p.env.hideIn(err)).Msg("the task waits for room in the stream")
 		return &AgainError{p.backoff}
 	}
 	return err

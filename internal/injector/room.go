@@ -83,7 +83,7 @@ func (t *term) measureRoom(ctx context.Context) {
 	}
 	full := t.room.logFull()
 	if full != nil && !t.room.wasFull {
-		t.log.Log.Error().Msgf("refusing new jobs: %v", full)
+		t.log.Logger.Error().Msgf("refusing new jobs: %v", full)
 	}
 	t.room.wasFull = full != nil
 	t.nudge()

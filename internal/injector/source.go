@@ -90,7 +90,7 @@ func (s *source) listen(ctx context.Context, sub *nats.Subscription) {
 			err = s.take(ctx, []submission{s.parse(m.Subject, m.Header, m.Data)})
 		}
 		if err != nil && clock.Sleep(ctx, sourceRetry) {
-			s.log.Log.Warn().Err(err).Str("flow", s.flow).Msg("a message of the flow's source may have been lost")
+			s.log.Logger.Warn().Err(err).Str("flow", s.flow).Msg("a message of the flow's source may have been lost")
 		}
 	}
 }

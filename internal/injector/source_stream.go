@@ -48,7 +48,7 @@ func (s *source) keepReading(ctx context.Context) {
 		}
 		if time.Since(warned) > sourceWarn {
 			warned = time.Now()
-			s.log.Log.Warn().Err(err).Str("flow", s.flow).Str("stream", s.Stream).Msg("the flow's source cannot be read; trying again")
+			s.log.Logger.Warn().Err(err).Str("flow", s.flow).Str("stream", s.Stream).Msg("the flow's source cannot be read; trying again")
 		}
 	}
 }

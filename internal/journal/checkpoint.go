@@ -119,7 +119,7 @@ func (l *Log) head(ctx context.Context) (head, error) {
 	}
 	h, err := parseHead(last)
 	if errors.Is(err, msg.ErrMalformed) {
-		l.Log.Error().Err(err).Uint64("sequence", last.Sequence).Str("subject", subject).
+		l.Logger.Error().Err(err).Uint64("sequence", last.Sequence).Str("subject", subject).
 			Msg("passing over a message among the checkpoints that cannot be read")
 		h, err = l.headBefore(ctx, last.Sequence)
 	}

@@ -37,7 +37,7 @@ func (r *Reader) Follow(ctx context.Context, apply func(Commit)) error {
 		consumer, err := r.subscribe(ctx)
 		if err == nil {
 			if err = r.consume(ctx, consumer, apply); !permanent(err) && clock.Sleep(ctx, shortestPause) {
-				r.log.Log.Debug().Err(err).Msg("subscribing to the log again")
+				r.log.Logger.Debug().Err(err).Msg("subscribing to the log again")
 				continue
 			}
 		}

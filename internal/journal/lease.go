@@ -55,7 +55,7 @@ func (r *Reader) Own(ctx context.Context, role Role) error {
 		err := r.term(ctx, role, first)
 		switch {
 		case errors.Is(err, ErrFenced):
-			r.log.Log.Warn().Msgf("%s: %v; standing by", role.Name, err)
+			r.log.Logger.Warn().Msgf("%s: %v; standing by", role.Name, err)
 		case err == nil, ctx.Err() != nil && !errors.Is(err, ErrLost):
 			return nil
 		default:
@@ -84,7 +84,7 @@ func (r *Reader) term(ctx context.Context, role Role, first bool) error {
 	if err := w.claim(ctx, role.Subject); err != nil {
 		return err
 	}
-	r.log.Log.Debug().Msgf("%s: took over", role.Name)
+	r.log.Logger.Debug().Msgf("%s: took over", role.Name)
 
 	err = role.Work(ctx, w)
 	if cause := context.Cause(w.ctx); cause != nil {
@@ -127,7 +127,7 @@ func (r *Reader) standBy(ctx context.Context, role Role, first bool) error {
 					return nil
 				}
 			} else if first, missed = false, 0; !announced {
-				r.log.Log.Info().Str("owner", tail.Owner).Msgf("%s: standing by", role.Name)
+				r.log.Logger.Info().Str("owner", tail.Owner).Msgf("%s: standing by", role.Name)
 				if announced = true; role.Standby != nil {
 					role.Standby()
 				}

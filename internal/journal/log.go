@@ -50,7 +50,7 @@ type Config struct {
 	// Storage is for such streams too. The default is files.
 	Storage jetstream.StorageType
 	Clock   *clock.Clock
-	Log     zerolog.Logger
+	Logger  zerolog.Logger
 }
 
 // Log is a pipeline's storage: the log itself, its checkpoints, the archive and large values.

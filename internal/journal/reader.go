@@ -201,7 +201,7 @@ func (r *Reader) read(subject string, data []byte, apply func(Commit)) error {
 	if err != nil {
 		// Only every power of two is logged, so that a flood of strays is not one of log lines too.
 		if r.position.Strays++; r.position.Strays&(r.position.Strays-1) == 0 {
-			r.log.Log.Error().Err(err).Uint64("sequence", seq).Str("subject", subject).Int("so_far", r.position.Strays).
+			r.log.Logger.Error().Err(err).Uint64("sequence", seq).Str("subject", subject).Int("so_far", r.position.Strays).
 				Msg("passing over a message in the log that cannot be read")
 		}
 		return nil

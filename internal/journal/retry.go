@@ -52,7 +52,7 @@ func (l *Log) persist(ctx context.Context, doing string, try func(context.Contex
 		case warn.IsZero():
 			warn = now.Add(warnAfter)
 		case now.After(warn):
-			l.Log.Warn().Err(advise(err)).Msgf("still %s", doing)
+			l.Logger.Warn().Err(advise(err)).Msgf("still %s", doing)
 			warn = now.Add(warnEvery)
 		}
 		if !clock.Sleep(ctx, pause) {
@@ -64,7 +64,7 @@ func (l *Log) persist(ctx context.Context, doing string, try func(context.Contex
 // move tries another broker, if JetStream has not answered for long.
 func (l *Log) move(answered time.Time) {
 	if l.mover.Unanswered(l.Conn, answered) {
-		l.Log.Info().Msg("JetStream does not answer through this broker; trying another")
+		l.Logger.Info().Msg("JetStream does not answer through this broker; trying another")
 	}
 }
 

@@ -59,7 +59,7 @@ type Config struct {
 	Replicas int
 	// Storage is for such streams too. The default is files.
 	Storage jetstream.StorageType
-	Log     zerolog.Logger
+	Logger  zerolog.Logger
 
 	// Funcs are the Go handlers, by the name that tasks give. WorkDir is where programs run.
 	Funcs   map[string]handler.Handler
@@ -132,7 +132,7 @@ func (cfg *Config) prepare() (_ handlers, err error) {
 
 func (cfg *Config) handler(t *pipeline.Task) (handler.Handler, error) {
 	if t.Handler == "" {
-		return handler.New(t, handler.Deps{Pipeline: cfg.Pipeline.Name, Conn: cfg.Conn, Dir: cfg.WorkDir, Log: cfg.Log})
+		return handler.New(t, handler.Deps{Pipeline: cfg.Pipeline.Name, Conn: cfg.Conn, Dir: cfg.WorkDir, Logger: cfg.Logger})
 	}
 	if h := cfg.Funcs[t.Handler]; h != nil {
 		return h, nil

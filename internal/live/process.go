@@ -126,7 +126,7 @@ func (cfg *Config) open(ctx context.Context) (*replica.Replica, error) {
 	}
 	log, err := journal.Open(ctx, cfg.Conn, journal.Config{
 		Name: cfg.storage, Limits: cfg.Pipeline.Limits, Keep: cfg.Pipeline.Keep,
-		Replicas: cfg.Replicas, Storage: cfg.Storage, Clock: clock.New(cfg.ClockSkew), Log: cfg.Log,
+		Replicas: cfg.Replicas, Storage: cfg.Storage, Clock: clock.New(cfg.ClockSkew), Logger: cfg.Logger,
 	})
 	if err != nil {
 		return nil, err
@@ -146,7 +146,7 @@ func (cfg *Config) warnOfOthers(ctx context.Context) {
 	names, _ := journal.Pipelines(ctx, cfg.Conn) // a broker in trouble is reported by those who need it
 	for _, name := range names {
 		if name != cfg.storage {
-			cfg.Log.Warn().Str("folder", cfg.DataDir).Msgf(
+			cfg.Logger.Warn().Str("folder", cfg.DataDir).Msgf(
 				"the data folder also holds the pipeline %s, whose jobs this process does not run; if %s was called that before, set its name back", name, cfg.storage)
 		}
 	}

@@ -34,12 +34,12 @@ func Run(ctx context.Context, cfg Config, started func(*Process)) (*Result, erro
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	server, err := broker.Start(broker.Config{Dir: dir, Log: cfg.Log})
+	server, err := broker.Start(broker.Config{Dir: dir, Logger: cfg.Logger})
 	if err != nil {
 		return nil, err
 	}
 	defer server.Close()
-	if cfg.Conn, err = broker.Connect(ctx, broker.Dial{URL: server.URL(), Name: "weir run", Log: cfg.Log}); err != nil {
+	if cfg.Conn, err = broker.Connect(ctx, broker.Dial{URL: server.URL(), Name: "weir run", Logger: cfg.Logger}); err != nil {
 		return nil, err
 	}
 	defer cfg.Conn.Close()

@@ -40,7 +40,7 @@ func output(format string, args ...any) (handler.Result, error) {
 func configure(tb testing.TB, c jobtest.Case, load workload.Workload, handlers funcs) live.Config {
 	cfg := live.Config{
 		Pipeline: c.Pipeline, Flows: c.Flows, Roles: live.AllRoles(c.Pipeline), Workload: load, Seed: 1,
-		Funcs: map[string]handler.Handler{}, Log: zerolog.New(zerolog.NewTestWriter(tb)).Level(zerolog.InfoLevel),
+		Funcs: map[string]handler.Handler{}, Logger: zerolog.New(zerolog.NewTestWriter(tb)).Level(zerolog.InfoLevel),
 	}
 	for name, f := range handlers {
 		cfg.Funcs[name] = f

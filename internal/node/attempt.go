@@ -75,7 +75,7 @@ func (a *attempt) abandonIn(d time.Duration) {
 	a.watchdog = time.AfterFunc(d, func() {
 		a.node.do(func() {
 			if a.end(ending{Result: engine.TimedOut(a.spec)}) {
-				a.node.log.Log.Warn().Str("job", a.round.Job.ID).Str("task", a.spec.Name).
+				a.node.log.Logger.Warn().Str("job", a.round.Job.ID).Str("task", a.spec.Name).
 					Msg("a handler did not return when its context was done, so its worker was freed without it")
 			}
 		})
@@ -129,7 +129,7 @@ func (a *attempt) logFailure(reason string) {
 	j := a.round.Job
 	pace, _ := a.node.failing.LoadOrStore(TaskName{j.Flow.Name, a.spec.Name}, &rate.Sometimes{Interval: logFailuresEvery})
 	pace.(*rate.Sometimes).Do(func() {
-		a.node.log.Log.Warn().Str("job", j.ID).Str("flow", j.Flow.Name).Str("task", a.spec.Name).Int("attempt", a.id.Number).
+		a.node.log.Logger.Warn().Str("job", j.ID).Str("flow", j.Flow.Name).Str("task", a.spec.Name).Int("attempt", a.id.Number).
 			Str("error", reason).Msgf("an attempt failed; no other failure of this task is logged for %v", logFailuresEvery)
 	})
 }

@@ -37,7 +37,7 @@ func (a *attempt) run() ending {
 	h := a.node.Handlers[name]
 	if h == nil {
 		if _, logged := a.node.missing.LoadOrStore(name, true); !logged {
-			a.node.log.Log.Error().Str("flow", name.Flow).Str("task", name.Task).
+			a.node.log.Logger.Error().Str("flow", name.Flow).Str("task", name.Task).
 				Msg("a job needs a handler that this node's pipeline lacks; the task waits for a node that has it")
 		}
 		return ending{postponed: true, after: 5 * troubleDelay}

@@ -53,7 +53,7 @@ func (n *Node) feedback() (all []*msg.Feedback) {
 func (n *Node) hear(m *nats.Msg) {
 	f, err := msg.ParseFeedback(m.Data)
 	if err != nil {
-		n.log.Log.Debug().Err(err).Str("subject", m.Subject).Msg("passing over feedback that cannot be read")
+		n.log.Logger.Debug().Err(err).Str("subject", m.Subject).Msg("passing over feedback that cannot be read")
 		return
 	}
 	n.do(func() { n.engine.Hear(f, n.now) })

@@ -82,7 +82,7 @@ func (n *Node) serve(ctx context.Context, s *engine.Server, slot string, w *jour
 	n.await(grace, func() bool { return s.Busy() == 0 })
 	n.do(func() { n.drop(t) })
 	if err := t.outbox.Drain(); err != nil && w.Context().Err() == nil {
-		n.log.Log.Warn().Err(err).Str("server", s.Name).Msg("some outcomes were not committed, so their tasks will run again")
+		n.log.Logger.Warn().Err(err).Str("server", s.Name).Msg("some outcomes were not committed, so their tasks will run again")
 	}
 	return nil
 }

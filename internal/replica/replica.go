@@ -111,7 +111,7 @@ func (r *Replica) Follow(ctx context.Context) error {
 		if err := r.load(ctx, gap); err != nil {
 			return err
 		}
-		r.Log.Log.Info().Msg("the log was trimmed past this process, which goes on from the checkpoint")
+		r.Log.Logger.Info().Msg("the log was trimmed past this process, which goes on from the checkpoint")
 	}
 }
 

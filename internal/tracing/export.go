@@ -14,7 +14,7 @@ import (
 
 // newProvider returns nil if no spans are wanted. The provider is not the global one, which belongs
 // to the program that Weir may be part of. Its queue is bounded, and drops spans rather than wait.
-func newProvider(pipeline string, log zerolog.Logger) (*sdktrace.TracerProvider, error) {
+func newProvider(pipeline string, logger zerolog.Logger) (*sdktrace.TracerProvider, error) {
 	if on, err := wanted(os.Getenv); !on {
 		return nil, err
 	}
@@ -30,19 +30,19 @@ func newProvider(pipeline string, log zerolog.Logger) (*sdktrace.TracerProvider,
 	if err != nil {
 		return nil, err
 	}
-	exporter := loggedExporter{otlp, log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})}
+	exporter := loggedExporter{otlp, logger.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})}
 	return sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(process), sdktrace.WithIDGenerator(givenIDs{})), nil
 }
 
 // loggedExporter sends failures to Weir's log, rather than to the SDK's global handler.
 type loggedExporter struct {
 	sdktrace.SpanExporter
-	log zerolog.Logger
+	logger zerolog.Logger
 }
 
 func (e loggedExporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
 	if err := e.SpanExporter.ExportSpans(ctx, spans); err != nil {
-		e.log.Warn().Err(err).Int("spans", len(spans)).Msg("spans could not be exported, and are dropped")
+		e.logger.Warn().Err(err).Int("spans", len(spans)).Msg("spans could not be exported, and are dropped")
 	}
 	return nil
 }

@@ -33,7 +33,7 @@ const closePatience = 3 * time.Second
 // collector, those of jobs.
 type Tracer struct {
 	replica  *replica.Replica
-	log      zerolog.Logger
+	logger   zerolog.Logger
 	provider *sdktrace.TracerProvider
 	tracer   trace.Tracer
 }
@@ -41,10 +41,10 @@ type Tracer struct {
 // Start returns nil unless the OTEL_ variables ask for spans. Settings that cannot be met are
 // logged, and stop nothing: a pipeline matters more than its traces.
 func Start(r *replica.Replica, pipeline string) *Tracer {
-	t := &Tracer{replica: r, log: r.Log.Log}
+	t := &Tracer{replica: r, logger: r.Log.Logger}
 	var err error
-	if t.provider, err = newProvider(pipeline, t.log); err != nil {
-		t.log.Error().Err(err).Msg("no spans will be exported")
+	if t.provider, err = newProvider(pipeline, t.logger); err != nil {
+		t.logger.Error().Err(err).Msg("no spans will be exported")
 	}
 	if t.provider == nil {
 		return nil
@@ -61,7 +61,7 @@ func (t *Tracer) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
 	defer cancel()
 	if err := t.provider.Shutdown(ctx); err != nil {
-		t.log.Warn().Err(err).Msg("the last spans were not exported")
+		t.logger.Warn().Err(err).Msg("the last spans were not exported")
 	}
 }
 

@@ -99,7 +99,7 @@ func start(t *testing.T, variables ...string) *rig {
 	c := jobtest.Parse(t, fmt.Sprintf(file, server.URL+"/task"))
 	for _, roles := range []live.Roles{{Collector: true}, {Injector: true, Servers: []string{"a"}}, {Servers: []string{"b"}}, live.AllRoles(c.Pipeline)} {
 		p, err := live.Start(t.Context(), live.Config{
-			Pipeline: c.Pipeline, Roles: roles, Conn: b.Connect(), Log: zerolog.New(r), Funcs: map[string]handler.Handler{"note": r, "fail": r},
+			Pipeline: c.Pipeline, Roles: roles, Conn: b.Connect(), Logger: zerolog.New(r), Funcs: map[string]handler.Handler{"note": r, "fail": r},
 		})
 		must(t, err)
 		t.Cleanup(func() { must(t, p.Stop()) })

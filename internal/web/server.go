@@ -42,7 +42,7 @@ func CheckAddress(address, token string) error {
 }
 
 // Listen answers on HOST:PORT. Port 0 is any free one. An address that is not loopback needs a token.
-func Listen(address, token string, log zerolog.Logger) (*Server, error) {
+func Listen(address, token string, logger zerolog.Logger) (*Server, error) {
 	if err := CheckAddress(address, token); err != nil {
 		return nil, err
 	}
@@ -55,12 +55,12 @@ func Listen(address, token string, log zerolog.Logger) (*Server, error) {
 	s.http = http.Server{
 		Handler: http.HandlerFunc(s.serve), BaseContext: func(net.Listener) context.Context { return open },
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: transferTime, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
-		ErrorLog: stdlog.New(log.With().Str(zerolog.LevelFieldName, zerolog.LevelWarnValue).Logger(), "", 0),
+		ErrorLog: stdlog.New(logger.With().Str(zerolog.LevelFieldName, zerolog.LevelWarnValue).Logger(), "", 0),
 	}
 	go func() {
 		defer close(s.served)
 		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			log.Error().Err(err).Msg("HTTP is no longer served")
+			logger.Error().Err(err).Msg("HTTP is no longer served")
 		}
 	}()
 	return s, nil

@@ -35,6 +35,7 @@ func (s *system) addFlows() error {
 	rates, bursts := map[*server]float64{}, map[*server]float64{}
 	for i, flow := range s.Flows {
 		if flow.Graph == nil {
+			s.obstruct("give the flow tasks, or check a trace", "flow %q has no tasks, so nothing is known of those that its jobs bring", flow.Name)
 			continue
 		}
 		g, arrivals := shape{Graph: flow.Graph, flow: flow}, s.Pipeline.Flows[i].Arrivals
@@ -48,7 +49,7 @@ func (s *system) addFlows() error {
 			continue
 		}
 		timed := arrivals != nil && arrivals.Process != pipeline.Greedy
-		if s.open = s.open || !timed; timed {
+		if s.open = s.open || !timed && s.rate > 1 && g.doesAllCharged(); timed {
 			s.addLoad(g, servers, pace(arrivals))
 		}
 		for k, server := range servers {
@@ -186,12 +187,12 @@ func (s *system) addAttempt(g shape, i int, at *server, least, greatest float64)
 
 // addLoad counts the average work of a flow whose jobs arrive at the given pace.
 func (s *system) addLoad(g shape, servers []*server, pace float64) {
-	for i, chance := range g.chances() {
+	for i, chance := range g.likelihoods() {
 		t, at := g.Task(i), servers[g.ServerOf(i)]
 		runs := pace * float64(g.rounds()*g.instances(i))
 		at.charged += runs * float64(t.Mean())
 		starts := chance * runs * meanAttempts(t)
 		at.starts += starts
-		at.work += starts * (cut(t, float64(t.Mean())) + float64(s.Pipeline.Overhead.Dispatch))
+		at.work += starts * (meanTime(t) + float64(s.Pipeline.Overhead.Dispatch))
 	}
 }

@@ -5,13 +5,10 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/weir/weir/internal/jobtest"
 	"github.com/weir/weir/internal/ledger"
@@ -32,143 +29,6 @@ func seeds(n int) int {
 		return n / 5
 	}
 	return n * *scale
-}
-
-type dice struct{ *rand.Rand }
-
-func roll(seed int) dice { return dice{rand.New(rand.NewPCG(uint64(seed), 0))} }
-
-func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
-
-func (d dice) upTo(most time.Duration) time.Duration {
-	return time.Duration(d.IntN(int(most/ms)+1)) * ms
-}
-
-func pick[T any](d dice, among ...T) T { return among[d.IntN(len(among))] }
-
-// plainPipeline has constant times, and AND and OR dependencies.
-func (d dice) plainPipeline(feedForward bool) *pipeline.Pipeline {
-	p := &pipeline.Pipeline{Name: "random"}
-	for i := range 1 + d.IntN(4) {
-		p.Servers = append(p.Servers, pipeline.Server{Name: fmt.Sprint("s", i), Workers: pick(d, 1, 1, 2, 5)})
-	}
-	for i := range 1 + d.IntN(3) {
-		f := pipeline.Flow{Name: fmt.Sprint("f", i), Priority: d.IntN(3), Target: d.upTo(100 * ms)}
-		for k := range 1 + d.IntN(5) {
-			t := pipeline.Task{Name: fmt.Sprint("t", k), Server: pick(d, p.Servers...).Name, Time: job.Exactly(ms + d.upTo(pick(d, ms, 9*ms)))}
-			if d.oneIn(4) {
-				t.Delay = d.upTo(8 * ms)
-			}
-			for _, before := range f.Tasks {
-				if feedForward && before.Server >= t.Server || d.oneIn(3) {
-					continue
-				}
-				if d.oneIn(2) {
-					t.After = append(t.After, before.Name)
-				} else {
-					t.AfterAny = append(t.AfterAny, []string{before.Name})
-				}
-			}
-			f.Tasks = append(f.Tasks, t)
-		}
-		p.Flows = append(p.Flows, f)
-	}
-	return p
-}
-
-// realPipeline has any of what the plain model lacks.
-func (d dice) realPipeline() *pipeline.Pipeline {
-	p := d.plainPipeline(d.oneIn(2))
-	guarded := !d.oneIn(3)
-	for i := range p.Servers {
-		s := &p.Servers[i]
-		s.Policy = pick(d, "fifo:", "lifo:", "lis:", "priority:", "deadline:", "shares:", "auto:", "lookahead:preempt=2ms,", "marginal-cost:preempt=1ms,")
-		if guarded {
-			s.Policy += fmt.Sprintf("guard=%v,", ms+d.upTo(30*ms))
-		}
-		if s.Policy = s.Policy[:len(s.Policy)-1]; d.oneIn(8) {
-			s.Limit = pipeline.Limit{Count: 1 + d.IntN(20), Per: ms + d.upTo(20*ms)}
-		}
-	}
-	if d.oneIn(4) {
-		p.Overhead = pipeline.Overhead{Hop: d.upTo(20 * ms), Dispatch: d.upTo(2*ms) / 2}
-	}
-	if d.oneIn(6) {
-		for _, from := range p.Servers {
-			for _, to := range p.Servers {
-				if from.Name != to.Name {
-					p.Links = append(p.Links, pipeline.Link{From: from.Name, To: to.Name, Latency: d.upTo(200 * ms)})
-				}
-			}
-		}
-	}
-	for i := range p.Flows {
-		p.Flows[i].Background = i > 0 && d.oneIn(4)
-		d.complicate(&p.Flows[i])
-	}
-	return p
-}
-
-func (d dice) complicate(f *pipeline.Flow) {
-	for i := range f.Tasks {
-		switch t := &f.Tasks[i]; d.IntN(24) {
-		case 0:
-			t.Time = job.Dist{Kind: job.Uniform, Min: t.Time.Mean, Max: 2 * t.Time.Mean}
-		case 1:
-			t.Time.Kind, t.Timeout = job.Exponential, pick(d, 0, 2*t.Time.Mean)
-		case 2:
-			t.Time = job.Dist{}
-		case 3:
-			t.Handler = "h"
-		case 4:
-			t.Handler, t.Time = "h", job.Dist{Kind: job.Uniform, Max: t.Time.Mean}
-		case 5:
-			t.Outcomes, t.Retries, t.Backoff = []job.Outcome{{Label: "ok", Weight: 1}, {Label: job.Failed, Weight: 2}}, d.IntN(3), ms+d.upTo(20*ms)
-		case 6, 7:
-			if len(t.After) > 0 {
-				t.Each = &job.Each{Of: t.After[0], Max: 6, Count: pick(d, nil, &job.Range{Max: 6})}
-			}
-		case 8:
-			t.Outcomes = []job.Outcome{{Label: "more", Weight: 4}, {Label: "done", Weight: 1}}
-			f.Repeat = &job.Repeat{While: job.Condition{Task: t.Name, Label: "more"}, Max: 3}
-		case 9:
-			t.Time.Mean *= 10
-		}
-	}
-}
-
-// bound gives a pipeline a burst of one or a few of its largest jobs.
-func (d dice) bound(p *pipeline.Pipeline, rate float64) {
-	largest := ms
-	for _, f := range p.Flows {
-		work := map[string]time.Duration{}
-		for _, t := range f.Tasks {
-			work[t.Server] += max(t.Time.Mean, t.Time.Max)
-			largest = max(largest, work[t.Server])
-		}
-	}
-	p.Bound = &pipeline.Bound{Rate: rate, Burst: largest * time.Duration(pick(d, 1, 1, 2, 8))}
-}
-
-// fitful is jobs of random flows, in bursts.
-type fitful struct {
-	flows []*job.Flow
-	gap   time.Duration
-}
-
-func (w fitful) Open(seed uint64, start job.Time) workload.Feed {
-	d, at, left := roll(int(seed)), job.Time(0), 100
-	return workload.Timed(start, func() (job.Job, error) {
-		if left--; left < 0 {
-			return job.Job{}, io.EOF
-		}
-		if d.oneIn(3) {
-			at = at.Add(d.upTo(6 * w.gap))
-		}
-		j := pick(d, w.flows...).NewJob("", at)
-		j.Seed = d.Uint64()
-		return j, nil
-	})
 }
 
 // worstTrace is the trace that a short search writes, read back from its file.
@@ -225,7 +85,7 @@ func (w witness) try(t *testing.T, r *stability.Result, config sim.Config) {
 func (w witness) attack(t *testing.T, p *pipeline.Pipeline, r *stability.Result, seed int) {
 	t.Helper()
 	d, flows := roll(seed), must(p.Define())(t)
-	loads := []workload.Workload{fitful{flows, d.upTo(20 * ms)}}
+	loads := []workload.Workload{fitful{flows: flows, gap: d.upTo(20 * ms)}}
 	if saturated, err := workload.Saturate(p, 0, 0); err == nil {
 		loads = append(loads, must(workload.Generate(saturated, flows, workload.Extent{Jobs: 150}))(t))
 		if d.oneIn(6) {
@@ -289,7 +149,7 @@ func TestNoTraceBreaksTheGuaranteeThatItWasGiven(t *testing.T) {
 		if d.oneIn(3) {
 			d.bound(p, 0.3)
 		}
-		subject := stability.Subject{Pipeline: p, Flows: flows, Trace: fitful{flows, d.upTo(50 * ms)}, Seed: uint64(seed)}
+		subject := stability.Subject{Pipeline: p, Flows: flows, Trace: fitful{flows, d.upTo(50 * ms), d.oneIn(2)}, Seed: uint64(seed)}
 		if p.Bound == nil {
 			subject.Rate = pick(d, 0, 0.05, 0.5, 1)
 		}

@@ -27,9 +27,9 @@ type system struct {
 
 	layers           int
 	tMin, tMax, dMax float64
-	// fans is true if a task has each, and open if a flow's arrivals are limited only by the gate.
+	// fans is true if a task has each, and open if only the gate keeps a flow from overloading a server.
 	fans, open bool
-	// drawn is true if a trace left times to chance, and capped if only the gate limits a draw.
+	// drawn is true if a trace left its work to chance, and capped if only the gate limits a draw.
 	drawn, capped bool
 
 	// obstacle is the first thing found that no proof covers.
@@ -128,7 +128,7 @@ func (s *system) analyse() {
 	}
 	if s.tMin == unlimited {
 		s.tMin = 0
-		s.obstruct("give a flow tasks, or check a trace", "no flow has tasks, other than in the background")
+		s.obstacle = &obstacle{"no flow has tasks, other than in the background", "give a flow tasks, or check a trace"}
 	}
 }
 

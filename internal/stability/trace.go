@@ -99,7 +99,7 @@ func (s *system) eachJob(ctx context.Context, visit func(*job.Job, []*server, []
 // run is what one job, or a part of one, really does on one server.
 type run struct {
 	use
-	// held is the work without the cost of starts.
+	// held is the work without the cost of starts. Like starts, it leaves out skipped tasks.
 	held, starts float64
 }
 
@@ -120,11 +120,14 @@ func (r run) chargedAsOne() run {
 func (s *system) runs(j *job.Job, g shape, servers []*server) []run {
 	runs, fans := make([]run, len(servers)), make([]run, len(servers))
 	for round := range roundsOf(j) {
-		for i := range g.Len() {
-			s.drawn = s.drawn || g.Task(i).Time.Kind != job.Constant
+		for i, layer := range reached(j, round) {
+			s.drawn = s.drawn || g.draws(i)
 			k, fan := g.ServerOf(i), run{}
 			for instance := range instancesOf(j, round, i) {
 				part := s.addInstance(j, g, job.Attempt{Round: round, Task: i, Instance: instance, Number: 1}, servers[k])
+				if layer == 0 {
+					part.held, part.starts = 0, 0
+				}
 				if instance == 0 {
 					runs[k].add(part)
 				} else {
@@ -139,6 +142,13 @@ func (s *system) runs(j *job.Job, g shape, servers []*server) []run {
 		runs[k].add(fans[k])
 	}
 	return runs
+}
+
+// draws reports whether chance can decide how much work task i brings, or leads to.
+func (g shape) draws(i int) bool {
+	t, fan := g.Task(i), g.FanOut(i)
+	return t.Time.Kind != job.Constant || len(t.Outcomes) > 1 && (g.attempts(i) > 1 || g.While() == i) ||
+		fan != nil && fan.Count != nil && fan.Count.Min < fan.Count.Max
 }
 
 // addInstance takes in the attempts at one instance of a task, and returns what they do.

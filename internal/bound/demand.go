@@ -5,7 +5,6 @@ import (
 
 	"github.com/weir/weir/internal/estimate"
 	"github.com/weir/weir/pkg/job"
-	"github.com/weir/weir/pkg/msg"
 )
 
 // Charge is what one instance of a task costs under the bound: its draw if it is emulated, and its
@@ -85,26 +84,34 @@ func (p *profile) charge(j *job.Job, a job.Attempt) time.Duration {
 	return work
 }
 
-// demand is one round of a job's work on each of its servers, with one instance of each task.
+// demand is some of a job's work, on each of its servers. It is valid until the gate makes the next.
 type demand struct {
 	*profile
 	work       []time.Duration
 	background bool
 }
 
-// demand is valid until it is next called. Without a bound it has no work.
+// demand is one round of a job, with one instance of each task. Without a bound it has no work.
 func (g *Gate) demand(j *job.Job, round int) demand {
-	d := demand{profile: g.profile(j.Graph), background: j.Flow.Background}
 	if g.bound == nil {
-		return d
+		return demand{profile: g.profile(j.Graph), background: j.Flow.Background}
 	}
-	g.scratch = append(g.scratch[:0], make([]time.Duration, len(d.servers))...)
-	d.work = g.scratch
+	d := g.noDemand(j)
 	for i := range j.Graph.Len() {
-		sum := &d.work[j.Graph.ServerOf(i)]
-		*sum = time.Duration(job.Time(*sum).Add(d.charge(j, job.Attempt{Round: round, Task: i, Number: 1})))
+		d.add(j, job.Attempt{Round: round, Task: i, Number: 1})
 	}
 	return d
+}
+
+func (g *Gate) noDemand(j *job.Job) demand {
+	p := g.profile(j.Graph)
+	g.scratch = append(g.scratch[:0], make([]time.Duration, len(p.servers))...)
+	return demand{p, g.scratch, j.Flow.Background}
+}
+
+func (d demand) add(j *job.Job, a job.Attempt) {
+	sum := &d.work[j.Graph.ServerOf(a.Task)]
+	*sum = time.Duration(job.Time(*sum).Add(d.charge(j, a)))
 }
 
 // ready is the earliest time from now on at which the demand fits on all of its servers.
@@ -114,35 +121,4 @@ func (d demand) ready(now job.Time) job.Time {
 		at = max(at, d.servers[i].ready(work, d.background, now))
 	}
 	return at
-}
-
-func (s *server) owe(work time.Duration, background bool, now job.Time) {
-	s.refill(now)
-	if background {
-		s.spareDebt += float64(work)
-	} else {
-		s.tokens -= float64(work)
-	}
-}
-
-// attempted learns from an outcome, and charges for the instances that it gives rise to.
-func (g *Gate) attempted(j *job.Job, o *msg.Outcome, now job.Time) {
-	p, from := g.profile(j.Graph), int(o.Task)
-	if p.learned != nil && o.Attempt > 0 && !o.Failed() && j.Graph.Task(from).Handled {
-		p.learned[from].Add(float64(o.Work))
-	}
-	if o.Elements <= 1 || !o.EndsTask() {
-		return
-	}
-	last := -1
-	for _, e := range j.Graph.Dependants(from) {
-		if e.Task == last || j.Graph.EachOf(e.Task) != from || !e.Met(o.Label) || int(o.Elements) > j.Graph.Task(e.Task).Each.Max {
-			continue
-		}
-		last = e.Task // a task has one edge for each of its sets, and they are adjacent
-		for i := 1; i < int(o.Elements); i++ {
-			work := p.charge(j, job.Attempt{Round: int(o.Round), Task: e.Task, Instance: i, Number: 1})
-			p.servers[j.Graph.ServerOf(e.Task)].owe(work, j.Flow.Background, now)
-		}
-	}
 }

@@ -248,25 +248,6 @@ func (g *Gate) Withdraw(seq uint64) {
 	}
 }
 
-// Observe tells the gate of jobs that grow or end.
-func (g *Gate) Observe(e ledger.Event, now job.Time) {
-	switch {
-	case e.Kind == ledger.Ended:
-		g.count(g.profile(e.Job.Graph), -1)
-		if e.Round != nil {
-			g.activate(e.Job.Job, -1)
-		}
-	case g.bound == nil:
-	case e.Kind == ledger.Attempted:
-		g.attempted(&e.Job.Job.Job, e.Outcome(), now)
-	case e.Kind == ledger.Repeated:
-		d := g.demand(&e.Job.Job.Job, int(e.Round.Number))
-		for i, work := range d.work {
-			d.servers[i].owe(work, d.background, now)
-		}
-	}
-}
-
 // inject takes a demand that is ready, so whose buckets are filled up to now, and gives its Order.
 func (g *Gate) inject(d demand) uint64 {
 	for i, work := range d.work {

@@ -140,6 +140,37 @@ func TestGrowthIsADebtThatLaterJobsWaitOut(t *testing.T) {
 	}
 }
 
+func TestARetriedJobOwesTheInstancesThatAreLeft(t *testing.T) {
+	for done, want := range map[int32]string{0: "a@1.05s", 2: "a@1.03s", 5: "a@1.01s"} {
+		r := newRig(t, "bound: {rate: 1, burst: 10ms}"+twoFlows+
+			"  g: {tasks: {split: {server: s, time: 0s}, part: {server: s, time: 10ms, each: {of: split, max: 9}}}}")
+		r.offer("g")
+		r.finish(msg.Outcome{Seq: 1, Elements: 5})
+		for i := range done {
+			r.apply(&msg.Outcome{Seq: 1, Task: 1, Instance: i, Attempt: 1})
+		}
+		r.retryAfter(1, time.Second)
+		r.offer("a")
+		r.wait(time.Second)
+		r.expect("g@0s g@1s " + want)
+	}
+}
+
+func TestARetriedJobOwesTheDrawsOfItsRound(t *testing.T) {
+	r := newRig(t, "bound: {rate: 1, burst: 10ms}"+twoFlows+
+		"  g: {repeat: {while: {t: more}, max: 3}, tasks: {t: {server: s, time: 10ms, outcomes: [more, done]}}}")
+	j := r.job("g")
+	j.Script = []job.Step{{Times: []time.Duration{10 * ms}}, {Round: 1, Times: []time.Duration{70 * ms}}}
+	if refusal := r.try(j); refusal != nil {
+		t.Fatal(refusal)
+	}
+	r.finish(msg.Outcome{Seq: 1, Label: "more"})
+	r.retryAfter(1, time.Second)
+	r.offer("a")
+	r.wait(time.Second)
+	r.expect("g@0s g@1s a@1.07s")
+}
+
 func TestAHandlerWithoutATimeIsChargedWhatItWasSeenToTake(t *testing.T) {
 	r := newRig(t, "bound: {rate: 1, burst: 10ms}\nflows: {a: {tasks: {t: {server: s, handler: h}}}}")
 	r.offer("a")

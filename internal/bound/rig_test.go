@@ -109,6 +109,17 @@ func (r *rig) cancel(seq uint64) {
 	r.admit()
 }
 
+// retryAfter cancels a job, waits, and retries it.
+func (r *rig) retryAfter(seq uint64, d time.Duration) {
+	r.t.Helper()
+	j := r.ledger.Job(seq)
+	r.cancel(seq)
+	r.wait(d)
+	if refusal := r.try(j.Retry(r.now)); refusal != nil {
+		r.t.Fatal(refusal)
+	}
+}
+
 // resume replaces the gate, as a restart does.
 func (r *rig) resume() {
 	var last job.Time

@@ -59,7 +59,7 @@ func TestABoundThatRestsOnDrawsSaysSo(t *testing.T) {
 
 func TestWhatOnlyALiveRunHasIsACondition(t *testing.T) {
 	r := check(t, gate(0.5, "fifo")+"flows: {f: {tasks: {a: {server: x, time: 1ms, worker: w}, b: {server: y, time: 1ms, each: {of: a, max: 3}}}}}")
-	for _, want := range []string{"again later", "worker", "takeover", "older file", "weir job retry"} {
+	for _, want := range []string{"again later", "worker", "takeover", "older file"} {
 		if !strings.Contains(strings.Join(r.Conditions, " "), want) {
 			t.Errorf("no condition has %q\n%s", want, r.Text())
 		}

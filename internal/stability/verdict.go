@@ -244,7 +244,6 @@ func (s *system) conditions() []string {
 		{s.drawn, fmt.Sprintf("Times, outcomes and list lengths that the trace leaves to chance were drawn with the seed %d.", s.Seed)},
 		{s.capped, "Tmax rests on the gate, which refuses a job that draws more than the burst."},
 		{s.first(func(at *server) bool { return at.handlers }) != nil, "Handlers must take their declared times, and not ask to be run again later. A worker must be listening, and free."},
-		{s.gated() && s.fans, "A job that weir job retry resumes is not charged again for its instances, and is not covered."},
 		{s.Trace == nil, "Outages, a takeover, and jobs from an older file or with tasks of their own are not covered."},
 		{s.first(func(at *server) bool { return at.background }) != nil, "Background flows are not covered. The time for which they hold a worker is counted."},
 		{s.tMin == 0, "A task may take no time, so there is no bound on the number in a queue."},

@@ -160,7 +160,7 @@ func TestARetriedJobOwesTheDrawsOfItsRound(t *testing.T) {
 	r := newRig(t, "bound: {rate: 1, burst: 10ms}"+twoFlows+
 		"  g: {repeat: {while: {t: more}, max: 3}, tasks: {t: {server: s, time: 10ms, outcomes: [more, done]}}}")
 	j := r.job("g")
-	j.Script = []job.Step{{Times: []time.Duration{10 * ms}}, {Round: 1, Times: []time.Duration{70 * ms}}}
+	j.Script = []job.ScriptEntry{{Times: []time.Duration{10 * ms}}, {Round: 1, Times: []time.Duration{70 * ms}}}
 	if refusal := r.try(j); refusal != nil {
 		t.Fatal(refusal)
 	}
@@ -236,7 +236,7 @@ func TestTasksOnOneServerAreLimited(t *testing.T) {
 func TestADrawAboveTheBurstIsRefusedForGood(t *testing.T) {
 	r := newRig(t, "bound: {rate: 1, burst: 10ms}"+twoFlows)
 	j := r.job("a")
-	j.Script = []job.Step{{Times: []time.Duration{10*ms + 1}}}
+	j.Script = []job.ScriptEntry{{Times: []time.Duration{10*ms + 1}}}
 	wantRefusal(t, r.try(j), `on server "s", which is more than the burst of 10ms`, 0)
 	r.offer("a")
 	r.expect("a@0s")

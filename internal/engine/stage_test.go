@@ -53,7 +53,7 @@ func (s *stage) inject(flow string, n int, times ...time.Duration) {
 		s.jobs = append(s.jobs, flow)
 		j := &msg.Job{Job: f.NewJob("", s.now), Seq: uint64(len(s.jobs))}
 		if len(times) > 0 {
-			j.Script = []job.Step{{Times: []time.Duration{times[i%len(times)]}}}
+			j.Script = []job.ScriptEntry{{Times: []time.Duration{times[i%len(times)]}}}
 		}
 		s.Begin(&ledger.Round{Job: j, Order: j.Seq, Injected: s.now}, s.now)
 	}

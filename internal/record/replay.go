@@ -15,8 +15,8 @@ import (
 const maxLearned = 100_000
 
 // replay gives the graph and the script with which an emulated job does what j did.
-func (t *Trace) replay(j *ledger.Job) (*job.Graph, []job.Step, error) {
-	var script []job.Step
+func (t *Trace) replay(j *ledger.Job) (*job.Graph, []job.ScriptEntry, error) {
+	var script []job.ScriptEntry
 	shape, changed := j.Graph.Shape(), false
 	for r := range rounds(j) {
 		for i := range r.outcomes {
@@ -25,8 +25,8 @@ func (t *Trace) replay(j *ledger.Job) (*job.Graph, []job.Step, error) {
 			if task.Handled && j.Graph.Task(i).Mean() == 0 {
 				task.Expect = t.learn(taskName{j.Flow.Name, task.Name}, r.outcomes[i])
 			}
-			if step, ok := t.step(j, r, i, &task); ok {
-				script = append(script, step)
+			if entry, ok := t.entry(j, r, i, &task); ok {
+				script = append(script, entry)
 			}
 			if was := &shape.Tasks[i]; task.Expect != was.Expect || task.Delay != was.Delay || task.Retries != was.Retries {
 				if !changed {
@@ -61,13 +61,13 @@ func foldRetries(task *job.Task, j *ledger.Job, r *round, i int) {
 	}
 }
 
-// step says what a task did in a round. One that was skipped gets no step.
-func (t *Trace) step(j *ledger.Job, r *round, i int, task *job.Task) (s job.Step, ok bool) {
+// entry says what a task did in a round. One that was skipped gets no entry.
+func (t *Trace) entry(j *ledger.Job, r *round, i int, task *job.Task) (s job.ScriptEntry, ok bool) {
 	end := r.end(i)
 	if end == nil && (!r.isLast(j) || j.State == ledger.Failed) {
 		return s, false
 	}
-	s = job.Step{Round: int(r.number - firstRound(j)), Task: i, Times: make([]time.Duration, 1)}
+	s = job.ScriptEntry{Round: int(r.number - firstRound(j)), Task: i, Times: make([]time.Duration, 1)}
 	if task.Each != nil {
 		s.Times = make([]time.Duration, r.instances(j.Graph, i))
 	}
@@ -91,8 +91,8 @@ func (t *Trace) step(j *ledger.Job, r *round, i int, task *job.Task) (s job.Step
 	return s, true
 }
 
-// foresee adds to a step what its task would have drawn, had it ended.
-func foresee(s *job.Step, j *ledger.Job, task *job.Task, round int32, ended []bool) {
+// foresee adds to an entry what its task would have drawn, had it ended.
+func foresee(s *job.ScriptEntry, j *ledger.Job, task *job.Task, round int32, ended []bool) {
 	a := job.Attempt{Round: int(round), Task: s.Task, Number: 1}
 	if label := j.Label(a); task.MayEnd(label) {
 		s.Label = label
@@ -109,8 +109,8 @@ func foresee(s *job.Step, j *ledger.Job, task *job.Task, round int32, ended []bo
 	}
 }
 
-// finish adds how a task ended to its step.
-func finish(s *job.Step, g *job.Graph, task *job.Task, end *msg.Outcome) {
+// finish adds how a task ended to its entry.
+func finish(s *job.ScriptEntry, g *job.Graph, task *job.Task, end *msg.Outcome) {
 	if task.MayEnd(end.Label) {
 		s.Label = end.Label
 	}

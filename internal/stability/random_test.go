@@ -223,11 +223,11 @@ func (d dice) record(j *job.Job) (err error) {
 		t := &shape.Tasks[i]
 		t.Handled, t.Expect, t.Time = false, d.upTo(20*ms), job.Exactly(ms+d.upTo(t.Mean()))
 		if d.oneIn(3) {
-			step := job.Step{Task: i, Times: []time.Duration{ms + d.upTo(9*ms)}, Elements: d.IntN(7)}
+			entry := job.ScriptEntry{Task: i, Times: []time.Duration{ms + d.upTo(9*ms)}, Elements: d.IntN(7)}
 			if d.oneIn(4) {
-				step.Label = d.condition(pipeline.Task{Each: t.Each, Outcomes: t.Outcomes}).Label
+				entry.Label = d.condition(pipeline.Task{Each: t.Each, Outcomes: t.Outcomes}).Label
 			}
-			j.Script = append(j.Script, step)
+			j.Script = append(j.Script, entry)
 		}
 	}
 	j.Graph, err = job.NewGraph(shape)

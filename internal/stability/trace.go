@@ -78,7 +78,7 @@ func (s *system) eachJob(ctx context.Context, visit func(*job.Job, []*server, []
 			return err
 		}
 		j := &next.Job
-		g := shape{j.Graph, j.Flow, slices.ContainsFunc(j.Script, func(s job.Step) bool { return s.Label != "" })}
+		g := shape{j.Graph, j.Flow, slices.ContainsFunc(j.Script, func(s job.ScriptEntry) bool { return s.Label != "" })}
 		if known[g] == nil {
 			if len(known) == maxShapes {
 				clear(known)

@@ -91,7 +91,7 @@ func (c *codec) job(j *storedJob) {
 	if codeOptional(c, &j.Priority) {
 		codeInt(c, j.Priority)
 	}
-	codeList(c, &j.Script, func(s *job.Step) {
+	codeList(c, &j.Script, func(s *job.ScriptEntry) {
 		codeInt(c, &s.Round)
 		codeInt(c, &s.Task)
 		codeList(c, &s.Times, func(d *time.Duration) { codeInt(c, d) })

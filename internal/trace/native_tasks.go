@@ -26,7 +26,7 @@ type nativeTask struct {
 	job.Task
 	// takes and expect are unset if they are left out.
 	takes, expect time.Duration
-	ran           []job.Step
+	ran           []job.ScriptEntry
 }
 
 const unset time.Duration = -1
@@ -95,7 +95,7 @@ func (r *nativeReader) taskMember(t *nativeTask, key string) (err error) {
 		size, err = r.integer(0, min(1<<50, math.MaxInt))
 		t.Size = int64(size)
 	case "ran":
-		t.ran, err = listOf(r, r.step)
+		t.ran, err = listOf(r, r.entry)
 	}
 	return err
 }
@@ -188,7 +188,7 @@ func (r *nativeReader) count() (*job.Range, error) {
 	return &job.Range{Min: ends[0], Max: ends[1]}, nil
 }
 
-func (r *nativeReader) step() (s job.Step, err error) {
+func (r *nativeReader) entry() (s job.ScriptEntry, err error) {
 	err = r.members(ranKeys, func(key string) (err error) {
 		if s.Times != nil && (key == "time" || key == "times") {
 			return errors.New(`a run has "time" or "times", not both`)
@@ -231,7 +231,7 @@ func (r *nativeReader) buildTasks() error {
 		}
 		d.addTask(t, t.ran == nil && isPlain(&t.Task, d.shape.Repeat, fannedOver[t.Name]))
 	}
-	slices.SortStableFunc(d.Script, func(a, b job.Step) int { return a.Round - b.Round })
+	slices.SortStableFunc(d.Script, func(a, b job.ScriptEntry) int { return a.Round - b.Round })
 	return nil
 }
 
@@ -240,7 +240,7 @@ func isPlain(t *job.Task, repeat *job.Repeat, fannedOver bool) bool {
 	return repeat == nil && t.Each == nil && len(t.Outcomes) == 0 && !fannedOver
 }
 
-// addTask adds t to the shape and the script. A step fixes a task's label and elements too, and
+// addTask adds t to the shape and the script. An entry fixes a task's label and elements too, and
 // holds for one run, so only a plain task's time can be moved into one.
 func (d *draft) addTask(t *nativeTask, plain bool) {
 	switch {
@@ -250,7 +250,7 @@ func (d *draft) addTask(t *nativeTask, plain bool) {
 		t.Time = job.Exactly(t.expect)
 	case plain:
 		t.Time = job.Exactly(t.expect)
-		t.ran = []job.Step{{Times: []time.Duration{t.takes}}}
+		t.ran = []job.ScriptEntry{{Times: []time.Duration{t.takes}}}
 	default:
 		t.Time, t.Expect = job.Exactly(t.takes), max(t.expect, 1) // an Expect of 0 would mean Time
 	}
@@ -265,7 +265,7 @@ func (t *nativeTask) check(repeat *job.Repeat) error {
 	if t.takes == unset && (t.ran == nil || t.expect == unset) {
 		return errors.New(`"time" is missing: how long the task takes, such as "3ms"`)
 	}
-	slices.SortStableFunc(t.ran, func(a, b job.Step) int { return a.Round - b.Round })
+	slices.SortStableFunc(t.ran, func(a, b job.ScriptEntry) int { return a.Round - b.Round })
 	for i, s := range t.ran {
 		switch {
 		case i > 0 && s.Round == t.ran[i-1].Round:

@@ -43,7 +43,7 @@ func TestNativeKeepsOffsetsAndSorts(t *testing.T) {
 func TestNativeCarriesWhatARecordedJobDid(t *testing.T) {
 	tr := mustOpen(t, nativeFull, Options{})
 	wantEqual(t, "written", written(t, tr), nativeFull)
-	want := []job.Step{
+	want := []job.ScriptEntry{
 		{Times: []time.Duration{ms}, Label: "more", Elements: 2},
 		{Task: 1, Times: []time.Duration{5 * ms, 6 * ms}},
 		{Round: 1, Times: []time.Duration{3 * ms}, Label: "done"},

@@ -151,18 +151,18 @@ func (j *Job) eachRun(visit func(task int, took time.Duration)) {
 	}
 }
 
-func eachRunOfRound(g *job.Graph, script []job.Step, visit func(task int, took time.Duration)) {
-	steps := make([]*job.Step, g.Len())
+func eachRunOfRound(g *job.Graph, script []job.ScriptEntry, visit func(task int, took time.Duration)) {
+	entries := make([]*job.ScriptEntry, g.Len())
 	for i := range script {
-		steps[script[i].Task] = &script[i]
+		entries[script[i].Task] = &script[i]
 	}
 	var layers []int
-	if slices.ContainsFunc(script, func(s job.Step) bool { return s.Label != "" }) {
-		layers = g.LayersWhere(func(from int, e job.Edge) bool { return steps[from] == nil || e.Met(steps[from].Label) })
+	if slices.ContainsFunc(script, func(s job.ScriptEntry) bool { return s.Label != "" }) {
+		layers = g.LayersWhere(func(from int, e job.Edge) bool { return entries[from] == nil || e.Met(entries[from].Label) })
 	}
-	for i, s := range steps {
+	for i, s := range entries {
 		switch of := g.EachOf(i); {
-		case layers != nil && layers[i] == 0, of >= 0 && steps[of] != nil && steps[of].Elements == 0:
+		case layers != nil && layers[i] == 0, of >= 0 && entries[of] != nil && entries[of].Elements == 0:
 		case s == nil || len(s.Times) == 0:
 			visit(i, g.Task(i).Time.Average())
 		default:

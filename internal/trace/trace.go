@@ -44,7 +44,7 @@ type Job struct {
 	Target   time.Duration
 	Priority *int
 	// Script is what the tasks really did, where Graph does not say. See [job.Job.Script].
-	Script []job.Step
+	Script []job.ScriptEntry
 	Pos    Pos
 }
 

@@ -279,12 +279,12 @@ func TestWriterTellsARecordedTimeFromTheExpectedOne(t *testing.T) {
 	var text strings.Builder
 	w := NewWriter(&text)
 	w.Expect = true
-	for _, bad := range []Job{{At: -1}, {Data: job.Value{Bytes: []byte("{")}}, {Data: job.Value{Stored: true}}, {Script: make([]job.Step, 1)}} {
+	for _, bad := range []Job{{At: -1}, {Data: job.Value{Bytes: []byte("{")}}, {Data: job.Value{Stored: true}}, {Script: make([]job.ScriptEntry, 1)}} {
 		if w.Write(bad) == nil {
 			t.Errorf("wrote %+v", bad)
 		}
 	}
-	j := Job{Graph: g, Data: job.Value{Bytes: []byte("[\n1\n]")}, Script: []job.Step{{Times: []time.Duration{5 * ms}}}}
+	j := Job{Graph: g, Data: job.Value{Bytes: []byte("[\n1\n]")}, Script: []job.ScriptEntry{{Times: []time.Duration{5 * ms}}}}
 	wantEqual(t, "error", errors.Join(w.Write(j), w.Flush()), nil)
 	wantEqual(t, "line", text.String(), `{"at":"0s","data":[1],"tasks":[{"name":"a","server":"s","time":"5ms","expect":"2ms"},`+
 		`{"name":"b","server":"s","time":"1ms","expect":"1ms"}]}`+"\n")

@@ -87,9 +87,9 @@ func (w *Writer) data(v job.Value) (err error) {
 
 func (w *Writer) graph(j *Job) {
 	shape := j.Graph.Shape()
-	steps := make([][]job.Step, len(shape.Tasks))
+	entries := make([][]job.ScriptEntry, len(shape.Tasks))
 	for _, s := range j.Script {
-		steps[s.Task] = append(steps[s.Task], s)
+		entries[s.Task] = append(entries[s.Task], s)
 	}
 	w.open("tasks", '[')
 	for i := range shape.Tasks {
@@ -97,7 +97,7 @@ func (w *Writer) graph(j *Job) {
 		w.open("", '{')
 		w.text("name", t.Name)
 		w.text("server", t.Server)
-		ran := w.times(t, steps[i], isPlain(t, shape.Repeat, j.Graph.FanOut(i) != nil))
+		ran := w.times(t, entries[i], isPlain(t, shape.Repeat, j.Graph.FanOut(i) != nil))
 		w.dependencies(t)
 		w.behaviour(t)
 		w.ran(ran)
@@ -113,17 +113,17 @@ func (w *Writer) graph(j *Job) {
 	}
 }
 
-// times writes "time" and "expect", and returns the steps that they leave untold.
-func (w *Writer) times(t *job.Task, steps []job.Step, plain bool) []job.Step {
+// times writes "time" and "expect", and returns the entries that they leave untold.
+func (w *Writer) times(t *job.Task, entries []job.ScriptEntry, plain bool) []job.ScriptEntry {
 	takes := t.Time.Average()
-	if plain && len(steps) == 1 && len(steps[0].Times) == 1 && steps[0].Label == "" {
-		takes, steps = steps[0].Times[0], nil
+	if plain && len(entries) == 1 && len(entries[0].Times) == 1 && entries[0].Label == "" {
+		takes, entries = entries[0].Times[0], nil
 	}
 	w.duration("time", takes)
 	if w.Expect || takes != t.Mean() {
 		w.duration("expect", t.Mean())
 	}
-	return steps
+	return entries
 }
 
 func (w *Writer) dependencies(t *job.Task) {
@@ -173,12 +173,12 @@ func (w *Writer) behaviour(t *job.Task) {
 	}
 }
 
-func (w *Writer) ran(steps []job.Step) {
-	if len(steps) == 0 {
+func (w *Writer) ran(entries []job.ScriptEntry) {
+	if len(entries) == 0 {
 		return
 	}
 	w.open("ran", '[')
-	for _, s := range steps {
+	for _, s := range entries {
 		w.open("", '{')
 		if s.Round > 0 {
 			w.integer("round", int64(s.Round+1))

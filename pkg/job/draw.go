@@ -21,8 +21,8 @@ type Attempt struct {
 	Number int
 }
 
-// Step is what one task did in one round of a recorded job.
-type Step struct {
+// ScriptEntry is what one task did in one round of a recorded job.
+type ScriptEntry struct {
 	Round, Task int
 	// Times holds the time of each instance, or one time for a task without Each.
 	Times []time.Duration
@@ -34,7 +34,7 @@ type Step struct {
 
 // Takes is how long an attempt holds a worker when it is emulated or simulated.
 func (j *Job) Takes(a Attempt) time.Duration {
-	if s := j.step(a); s != nil && a.Instance < len(s.Times) {
+	if s := j.entry(a); s != nil && a.Instance < len(s.Times) {
 		return s.Times[a.Instance]
 	}
 	d := &j.Graph.Task(a.Task).Time
@@ -46,7 +46,7 @@ func (j *Job) Takes(a Attempt) time.Duration {
 
 // Label is how an emulated or simulated attempt ends.
 func (j *Job) Label(a Attempt) string {
-	if s := j.step(a); s != nil {
+	if s := j.entry(a); s != nil {
 		return s.Label
 	}
 	outcomes := j.Graph.Task(a.Task).Outcomes
@@ -73,7 +73,7 @@ func (j *Job) Elements(a Attempt) int {
 	if each == nil {
 		return 0
 	}
-	if s := j.step(a); s != nil {
+	if s := j.entry(a); s != nil {
 		return s.Elements
 	}
 	if each.Count == nil {
@@ -103,11 +103,11 @@ func (j *Job) Backoff(a Attempt) time.Duration {
 	return time.Duration(float64(wait) * (0.75 + j.uniform(a, drawJitter)/2))
 }
 
-func (j *Job) step(a Attempt) *Step {
+func (j *Job) entry(a Attempt) *ScriptEntry {
 	if len(j.Script) == 0 {
 		return nil
 	}
-	i, found := slices.BinarySearchFunc(j.Script, a, func(s Step, a Attempt) int {
+	i, found := slices.BinarySearchFunc(j.Script, a, func(s ScriptEntry, a Attempt) int {
 		return cmp.Or(s.Round-a.Round, s.Task-a.Task)
 	})
 	if !found {

@@ -122,7 +122,7 @@ func TestEachAttemptHasItsOwnDraw(t *testing.T) {
 func TestAScriptReplacesDraws(t *testing.T) {
 	shape := cached()
 	shape.Tasks[3].Each.Count = nil
-	j := job.Job{Graph: mustGraph(t, shape), Script: []job.Step{
+	j := job.Job{Graph: mustGraph(t, shape), Script: []job.ScriptEntry{
 		{Task: 0, Times: []time.Duration{7}, Label: "never"},
 		{Task: 3, Times: []time.Duration{8, 9}},
 		{Round: 1, Task: 2, Elements: 40},

@@ -88,7 +88,7 @@ type Job struct {
 	// Seed fixes every draw of an emulated task, so that all who hold the job agree on them.
 	Seed uint64
 	// Script replaces draws with what a trace recorded. It is sorted by round, then task.
-	Script []Step
+	Script []ScriptEntry
 }
 
 // Deadline is when the job misses its target, or [Never] if it has none.

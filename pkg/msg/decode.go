@@ -92,7 +92,7 @@ func (d *Decoder) job(r *reader) *Job {
 	j.Target, j.Priority, j.Seed, j.Data = r.duration(), int(r.int()), r.uint(), r.value()
 	if r.left > 0 {
 		j.Key, j.Headers = r.string(), readMap(r, (*reader).string)
-		j.Script, j.Origin = readList(r, readStep), readOrigin(r)
+		j.Script, j.Origin = readList(r, readScriptEntry), readOrigin(r)
 	}
 	return j
 }
@@ -110,9 +110,9 @@ func readMap[V any](r *reader, read func(*reader) V) (m map[string]V) {
 	return m
 }
 
-func readStep(r *reader) job.Step {
+func readScriptEntry(r *reader) job.ScriptEntry {
 	defer r.close(r.open())
-	return job.Step{
+	return job.ScriptEntry{
 		Round: r.count(), Task: r.count(), Times: readList(r, (*reader).duration),
 		Label: r.string(), Elements: int(r.int()),
 	}

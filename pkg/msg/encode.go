@@ -79,7 +79,7 @@ func (j *Job) write(e *Encoder) {
 	}
 	w.string(j.Key)
 	writeMap(w, j.Headers, (*writer).string)
-	writeList(w, j.Script, writeStep)
+	writeList(w, j.Script, writeScriptEntry)
 	writeOrigin(e, j.Origin)
 }
 
@@ -92,7 +92,7 @@ func writeMap[V any](w *writer, m map[string]V, write func(*writer, V)) {
 	}
 }
 
-func writeStep(w *writer, s job.Step) {
+func writeScriptEntry(w *writer, s job.ScriptEntry) {
 	w.array(5)
 	w.count(s.Round)
 	w.count(s.Task)

@@ -65,7 +65,7 @@ func everyRecord(t testing.TB) []msg.Record {
 			Job: job.Job{
 				ID: "id", Flow: flow, Graph: oneTask(t), Arrived: unix, Target: 2, Priority: -1, Key: "key", Data: value,
 				Headers: map[string]string{"b": "2", "a": "1"}, Seed: math.MaxUint64,
-				Script: []job.Step{{Round: 1, Task: 2, Times: []time.Duration{3, 4}, Label: "more", Elements: 5}},
+				Script: []job.ScriptEntry{{Round: 1, Task: 2, Times: []time.Duration{3, 4}, Label: "more", Elements: 5}},
 			},
 			Seq: 2, Order: 3, Injected: unix + 1,
 			Origin: &msg.Origin{Stream: "in", Position: 4, Fault: "bad", Run: 1, Round: 2, Kept: []*msg.Outcome{outcome}},

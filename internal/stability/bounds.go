@@ -9,11 +9,14 @@ import (
 // proof applies the theorems of docs/guarantees.md to a system, whose symbols the comments use.
 type proof struct {
 	*system
-	// r and guard may differ from the system's, in search of a change that mends it.
-	r, guard float64
+	// These may differ from the system's, in search of a change that mends it.
+	r, guard  float64
+	overtaken bool
 }
 
-func (s *system) proof() proof { return proof{s, s.rate, s.most((*server).guard)} }
+func (s *system) proof() proof {
+	return proof{s, s.rate, s.most((*server).guard), s.first((*server).overtakes) != nil}
+}
 
 // bounds is what one theorem gives.
 type bounds struct {
@@ -82,11 +85,11 @@ func (s *server) holders() float64 {
 }
 
 // ranked reports whether each server, past the guard, lets no later job hold up an earlier one twice.
-func (p proof) ranked() bool { return p.guard < unlimited && p.first((*server).overtakes) == nil }
+func (p proof) ranked() bool { return p.guard < unlimited && !p.overtaken }
 
 // conserving reports whether background work holds up a task only once.
 func (p proof) conserving() bool {
-	return p.first(func(s *server) bool { return s.background && s.overtakes() }) == nil
+	return !p.overtaken || p.first(func(s *server) bool { return s.background && s.overtakes() }) == nil
 }
 
 func (p proof) order() string {

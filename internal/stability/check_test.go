@@ -144,7 +144,7 @@ func TestWhatIsNotProvedIsNotClaimed(t *testing.T) {
 		},
 		"background at a limit": {
 			gate(1, "deadline:preempt=1ms") + "servers: {x: {limit: 1/1ms}, y: {}}" + strings.Replace(line, "{f:", "{g: {background: true, tasks: {a: {server: x, time: 1ms}}}, f:", 1),
-			"can reach 1.5,", "take preempt",
+			"can reach 1.5,", `take preempt from the policy on "x", and lower the bound's rate to 0.66`,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -174,6 +174,7 @@ func TestTheCycleThatIsNamedPassesSeveralServersIfOneDoes(t *testing.T) {
 
 func TestTheFixMends(t *testing.T) {
 	lower, tried := regexp.MustCompile(`(; or )?lower the bound's rate to (.*)`), 0
+	preempt := regexp.MustCompile(`preempt=\w+,?`)
 	for seed := range seeds(500) {
 		d := roll(seed)
 		p := d.realPipeline()
@@ -184,6 +185,14 @@ func TestTheFixMends(t *testing.T) {
 			continue
 		}
 		tried++
+		if change, rest, _ := strings.Cut(fix, ", and "); strings.HasPrefix(change, "take preempt") {
+			fix = rest
+			for i, s := range p.Servers {
+				if strings.Contains(change, strconv.Quote(s.Name)) {
+					p.Servers[i].Policy = strings.TrimSuffix(preempt.ReplaceAllString(s.Policy, ""), ":")
+				}
+			}
+		}
 		guarded, slowed := p.Clone(), p
 		for i := range guarded.Servers {
 			guarded.Servers[i].Policy = "lis"

@@ -83,13 +83,17 @@ func busiest(t *testing.T, p *pipeline.Pipeline, flows []*job.Flow, load workloa
 	return most
 }
 
-func TestAServerThatKeepsUpIsNotOverloaded(t *testing.T) {
+func TestTheLoadIsWhatASimulationShows(t *testing.T) {
 	const coin = "{server: x, time: 1ms, outcomes: [heads, tails]}"
 	for name, flow := range map[string]string{
 		"two conditions":  "tasks: {a: " + coin + ", b: " + coin + ", c: {server: y, time: 30ms, when: {a: heads, b: heads}}}",
 		"after a failure": "tasks: {a: {server: x, time: 1ms, outcomes: [ok, failed]}, b: {server: y, time: 15ms, after: [a]}}",
 		"either of two":   "tasks: {a: " + coin + ", b: {server: x, time: 1ms, when: {a: heads}}, c: {server: x, time: 1ms, when: {a: heads}}, d: {server: y, time: 15ms, after_any: [b, c]}}",
 		"a timeout":       "tasks: {a: {server: x, time: {type: exponential, mean: 12ms}, timeout: 12ms}}",
+		"a retry":         "tasks: {a: {server: x, time: {type: exponential, mean: 8ms}, timeout: 8ms, retries: 5, backoff: 1ms}}",
+		"too late":        "tasks: {a: {server: x, time: {type: exponential, mean: 2ms}, timeout: 2ms}, b: {server: y, time: 20ms, when: {a: failed}}}",
+		"in time":         "tasks: {a: {server: x, time: {type: exponential, mean: 2ms}, timeout: 2ms, outcomes: [heads, tails]}, b: {server: y, time: 25ms, when: {a: heads}}}",
+		"an instance":     "tasks: {a: {server: x, time: 1ms}, b: {server: x, time: 1ms, each: {of: a, max: 3}, outcomes: [ok, failed]}, c: {server: y, time: 9ms, when: {b: failed}}}",
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := jobtest.Parse(t, "flows: {f: {arrivals: {type: periodic, every: 10ms}, "+flow+"}}")
@@ -115,13 +119,31 @@ func TestARateAboveOneThatAdmitsLessIsNoOverload(t *testing.T) {
 	}
 }
 
+func TestARateAboveOneOverloadsAServerThatDoesEnoughOfIt(t *testing.T) {
+	for tasks, want := range map[string]string{
+		"a: {server: x, time: 10ms, outcomes: {hit: 99, miss: 1}}, b: {server: y, time: 1ms, when: {a: miss}}": `300% of what server "x"`,
+		"a: {server: x, time: 1ms, outcomes: [hit, miss]}, b: {server: y, time: 10ms, when: {a: miss}}":        `150% of what server "y"`,
+		"a: {server: x, time: {type: exponential, mean: 10ms}, timeout: 1h}":                                   `300% of what server "x"`,
+	} {
+		if r := check(t, gate(3, "lis")+"flows: {f: {tasks: {"+tasks+"}}}"); r.Verdict != stability.Overloaded || !strings.Contains(r.Reason, want) {
+			t.Errorf("want an overload of %s\n%s", want, r.Text())
+		}
+	}
+}
+
 // quickest is the least delay of the lone jobs of a flow that complete, or job.MaxDuration.
 func quickest(t *testing.T, p *pipeline.Pipeline, flows []*job.Flow, flow int) time.Duration {
 	t.Helper()
-	least, script := job.MaxDuration, jobtest.Script{}
+	var script jobtest.Script
 	for i := range 30 {
 		script = append(script, flows[flow].NewJob("", job.Time(i)*job.Time(time.Minute)))
 	}
+	return leastDelay(t, p, flows, script)
+}
+
+func leastDelay(t *testing.T, p *pipeline.Pipeline, flows []*job.Flow, script jobtest.Script) time.Duration {
+	t.Helper()
+	least := job.MaxDuration
 	must(sim.Run(t.Context(), sim.Config{Pipeline: p, Flows: flows, Workload: script, Observe: func(e ledger.Event) {
 		if e.Kind == ledger.Ended && e.Job.State == ledger.Completed {
 			least = min(least, e.Job.AnsweredAt.Sub(e.Job.Arrived))
@@ -146,6 +168,11 @@ func TestATargetIsUnreachableOnlyIfEveryJobMissesIt(t *testing.T) {
 		"no instance to delay":   {flow: "tasks: {" + fan + ", delay: 50ms}}"},
 		"each over an empty one": {flow: "tasks: {" + fan + "}, c: {server: y, time: 50ms, each: {of: b, max: 2}}}"},
 		"both branches are slow": {"result: d, tasks: {" + cache + ", c: {server: y, time: 20ms, when: {a: hit}}, d: {server: x, time: 1ms, after_any: [b, c]}}", true},
+		"slow branches, no join": {"tasks: {" + cache + ", c: {server: y, time: 20ms, when: {a: hit}}}", true},
+		"a join, no result":      {"tasks: {" + cache + ", c: {server: y, time: 6ms, when: {a: hit}}, d: {server: x, time: 6ms, after_any: [b, c]}}", true},
+		"handlers that race":     {"tasks: {a: {server: x, time: 1ms, handler: h}, b: {server: y, time: 6ms, handler: h, after: [a]}, c: {server: z, time: 6ms, handler: h, after: [a]}, d: {server: x, time: 6ms, handler: h, after_any: [b, c]}}", true},
+		"an alert on failure":    {"tasks: {a: {server: x, time: 1ms, handler: h}, b: {server: y, time: 50ms, handler: h, after: [a]}, c: {server: x, time: 1ms, when: {b: failed}}}", true},
+		"slow unless it fails":   {"result: b, tasks: {a: {server: x, time: 1ms, outcomes: {ok: 9, failed: 1}}, b: {server: y, time: 50ms, when: {a: ok}}}", true},
 		"handlers in a row":      {"tasks: {a: {server: x, time: 6ms, handler: h}, b: {server: y, time: 6ms, handler: h, after: [a]}}", true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -175,4 +202,41 @@ func TestNoJobIsQuickerThanAnUnreachableTargetSays(t *testing.T) {
 		}
 	}
 	t.Logf("%d targets", tried)
+}
+
+func TestNoJobOfATraceIsQuickerThanAnUnreachableTargetSays(t *testing.T) {
+	tried := 0
+	for seed := range seeds(200) {
+		d := roll(seed)
+		p := d.realPipeline()
+		flows := must(p.Define())(t)
+		j := flows[0].NewJob("", 0)
+		if j.Seed = d.Uint64(); d.oneIn(2) {
+			if err := d.record(&j); err != nil {
+				t.Fatal(err)
+			}
+		}
+		j.Target = 1
+		for _, u := range must(stability.Examine(t.Context(), stability.Subject{Pipeline: p, Flows: flows, Trace: jobtest.Script{j}}))(t).Unreachable {
+			tried++
+			if least := leastDelay(t, p, flows, jobtest.Script{j}); float64(least+1)/float64(ms) < u.LeastMS {
+				t.Fatalf("seed %d: the job took %v, against %+v\n%s", seed, least, u, must(p.Marshal())(t))
+			}
+		}
+	}
+	if t.Logf("%d targets", tried); tried == 0 {
+		t.Error("no target was out of reach")
+	}
+}
+
+func TestATraceTellsWhichBranchAJobTook(t *testing.T) {
+	c := jobtest.Parse(t, "flows: {f: {target: 10ms, tasks: {a: {server: x, time: 1ms, outcomes: [hit, miss]}, b: {server: y, time: 50ms, when: {a: miss}}}}}")
+	for label, want := range map[string]int{"hit": 0, "miss": 1} {
+		j := c.Job("f", "j", 0, "")
+		j.Script = []job.ScriptEntry{{Label: label}}
+		r := must(stability.Examine(t.Context(), stability.Subject{Pipeline: c.Pipeline, Flows: c.Flows, Trace: jobtest.Script{j}}))(t)
+		if len(r.Unreachable) != want {
+			t.Errorf("after a %s the unreachable targets are %+v", label, r.Unreachable)
+		}
+	}
 }

@@ -44,13 +44,15 @@ func (s *system) addFlows() error {
 			return err
 		}
 		uses := s.worstUses(g, servers)
-		s.checkTarget(g, servers, flow.Target, func(i int) time.Duration { return shortest(g, i) })
+		s.checkFlowTarget(g, servers)
 		if flow.Background {
 			continue
 		}
 		timed := arrivals != nil && arrivals.Process != pipeline.Greedy
-		if s.open = s.open || !timed && s.rate > 1 && g.doesAllCharged(); timed {
+		if timed {
 			s.addLoad(g, servers, pace(arrivals))
+		} else if s.gated() && s.rate > 1 {
+			s.addFlood(g, servers)
 		}
 		for k, server := range servers {
 			if server.add(uses[k]); timed {
@@ -182,17 +184,5 @@ func (s *system) addAttempt(g shape, i int, at *server, least, greatest float64)
 		at.endless = &obstacle{fmt.Sprintf("task %q of flow %q has a handler and no time, so nothing limits its work", t.Name, g.flow.Name), "give the task a time"}
 	case greatest == unlimited:
 		at.endless = &obstacle{fmt.Sprintf("task %q of flow %q has no greatest time, so there is no Tmax", t.Name, g.flow.Name), "give the task a timeout, or a constant or uniform time"}
-	}
-}
-
-// addLoad counts the average work of a flow whose jobs arrive at the given pace.
-func (s *system) addLoad(g shape, servers []*server, pace float64) {
-	for i, chance := range g.likelihoods() {
-		t, at := g.Task(i), servers[g.ServerOf(i)]
-		runs := pace * float64(g.rounds()*g.instances(i))
-		at.charged += runs * float64(t.Mean())
-		starts := chance * runs * meanAttempts(t)
-		at.starts += starts
-		at.work += starts * (meanTime(t) + float64(s.Pipeline.Overhead.Dispatch))
 	}
 }

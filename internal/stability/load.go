@@ -1,68 +1,46 @@
 package stability
 
-import (
-	"math"
-
-	"github.com/weir/weir/pkg/job"
-)
-
-// reached gives a layer above 0 for each task that a job runs in a round. Tasks with instances are
-// taken to succeed.
-func reached(j *job.Job, round int) []int {
-	return j.Graph.LayersWhere(func(from int, e job.Edge) bool {
-		if j.Graph.Task(from).Each != nil {
-			return e.Met("")
-		}
-		return e.Met(ending(j, lastAttempt(j, job.Attempt{Round: round, Task: from})))
-	})
+// average is what jobs bring to one server on average, with each and repeat at their max.
+type average struct {
+	// charged is what the gate charges them, whether or not their tasks run.
+	work, starts, charged float64
 }
 
-// likelihoods is [shape.chances], but for those that a sample of jobs shows to be too high.
-func (g shape) likelihoods() []float64 {
-	const mostJobs, mostEdges, deviations = 4000, 200_000, 4
-	edges, branches := g.Len(), false
-	for i := range g.Len() {
-		edges, branches = edges+len(g.Dependants(i)), branches || g.mayFail(i) || len(g.Task(i).When) > 0
-	}
-	chance := g.chances()
-	if !branches {
-		return chance
-	}
-	jobs, ran := min(mostJobs, mostEdges/edges+1), make([]float64, g.Len())
-	for seed := range jobs {
-		for i, layer := range reached(&job.Job{Graph: g.Graph, Seed: uint64(seed)}, 0) {
-			ran[i] += float64(min(layer, 1))
-		}
-	}
-	for i, p := range chance {
-		if n := float64(jobs); ran[i] < n*p-deviations*math.Sqrt(n*p*(1-p)) {
-			chance[i] = ran[i] / n
-		}
-	}
-	return chance
+func (a *average) add(job average, jobs float64) {
+	a.work, a.starts, a.charged = a.work+jobs*job.work, a.starts+jobs*job.starts, a.charged+jobs*job.charged
 }
 
-// meanTime is how long an attempt takes on average, if it ends at its timeout.
-func meanTime(t *job.Task) float64 {
-	const points = 256
-	if _, greatest := support(t.Time); t.Timeout == 0 || greatest <= float64(t.Timeout) {
-		return float64(t.Mean())
-	}
-	sum := 0.0
-	for k := range points {
-		// The steps shrink towards the tail, which holds much of the mean.
-		from, to := math.Pow(float64(k)/points, 4), math.Pow(float64(k+1)/points, 4)
-		sum += (to - from) * cut(t, float64(t.Time.Quantile(1-(from+to)/2)))
-	}
-	return min(sum, cut(t, float64(t.Mean())))
-}
-
-// doesAllCharged reports whether a flow's jobs do all the work that the gate charges them for.
-func (g shape) doesAllCharged() bool {
+// averages gives what one job brings to each of its graph's servers.
+func (s *system) averages(g shape) []average {
+	averages := make([]average, len(g.Servers()))
 	for i, chance := range g.likelihoods() {
-		if t := g.Task(i); chance < 1 || meanTime(t) < float64(t.Mean()) {
-			return false
-		}
+		t := g.Task(i)
+		starts := chance * meanAttempts(t)
+		work := starts * (meanTime(t) + float64(s.Pipeline.Overhead.Dispatch))
+		averages[g.ServerOf(i)].add(average{work, starts, float64(t.Mean())}, float64(g.rounds()*g.instances(i)))
 	}
-	return true
+	return averages
+}
+
+// addLoad counts the work of a flow whose jobs arrive at the given pace.
+func (s *system) addLoad(g shape, servers []*server, pace float64) {
+	for k, a := range s.averages(g) {
+		servers[k].average.add(a, pace)
+	}
+}
+
+// addFlood counts the work of a flow whose jobs come as fast as the gate lets them. That may be less
+// than the rate, since the gate charges for branches that are not taken.
+func (s *system) addFlood(g shape, servers []*server) {
+	averages, charged := s.averages(g), 0.0
+	for k, a := range averages {
+		charged = max(charged, a.charged/servers[k].workers())
+	}
+	for k, at := range servers {
+		load := s.rate // With no times declared, the gate charges what tasks are seen to take.
+		if charged > 0 {
+			load *= averages[k].work / at.workers() / charged
+		}
+		at.flood = max(at.flood, snap(load))
+	}
 }

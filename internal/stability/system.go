@@ -27,8 +27,8 @@ type system struct {
 
 	layers           int
 	tMin, tMax, dMax float64
-	// fans is true if a task has each, and open if only the gate keeps a flow from overloading a server.
-	fans, open bool
+	// fans is true if a task has each.
+	fans bool
 	// drawn is true if a trace left its work to chance, and capped if only the gate limits a draw.
 	drawn, capped bool
 
@@ -59,9 +59,10 @@ type server struct {
 	// unseen is the most work that a job brings for each unit that the gate charges, and growth the
 	// most that it is charged for each unit charged at injection.
 	unseen, growth float64
-	// The timed arrivals bring, in a unit of time and on average, so much work, so many starts, and
-	// so much of what the gate charges.
-	work, starts, charged float64
+	// average is what the timed arrivals bring in a unit of time.
+	average
+	// flood is the highest load from a flow that only a gate with a rate above 1 holds back.
+	flood float64
 
 	// after lists the servers whose tasks this one's depend on.
 	after []*server

@@ -18,6 +18,53 @@ type Unreachable struct {
 	Reason  string  `json:"reason"`
 }
 
+// checkFlowTarget notes a flow's target if every job that completes misses it, whatever is drawn.
+func (s *system) checkFlowTarget(g shape, servers []*server) {
+	if g.flow.Target <= 0 {
+		return
+	}
+	alone := s.loneJob(g, servers, func(i int) time.Duration { return shortest(g, i) })
+	quickest := floor{delay: unlimited}
+	for needed := range g.ways {
+		if f := alone.floor(needed); f.delay < quickest.delay {
+			quickest = f
+		}
+	}
+	s.noteMiss(g, g.flow.Target, quickest)
+}
+
+// checkJobTarget notes the first job of each flow of a trace that must miss its target.
+func (s *system) checkJobTarget(j *job.Job, g shape, servers []*server) {
+	if j.Target <= 0 || slices.ContainsFunc(s.unreachable, func(u Unreachable) bool { return u.Flow == g.flow.Name }) {
+		return
+	}
+	layers := reached(j, 0)
+	alone := s.loneJob(g, servers, func(i int) time.Duration {
+		if layers[i] == 0 {
+			return never
+		}
+		return taken(j, i)
+	})
+	needed := marks(layers)
+	if result := g.Result(); result >= 0 && needed[result] {
+		needed = g.needs(result)
+	}
+	s.noteMiss(g, j.Target, alone.floor(needed))
+}
+
+func (s *system) noteMiss(g shape, target time.Duration, f floor) {
+	least := f.delay + float64(s.Pipeline.Overhead.Hop)
+	if least <= float64(target) {
+		return
+	}
+	reason := "its longest path takes " + render.Millis(f.delay/millisecond)
+	if at := f.busy; at != nil {
+		reason = fmt.Sprintf("it has %s of work for the %s of server %q",
+			render.Millis(f.delay*at.workers()/millisecond), render.Plural(at.Workers, "worker"), at.Name)
+	}
+	s.unreachable = append(s.unreachable, Unreachable{g.flow.Name, float64(target) / millisecond, least / millisecond, reason})
+}
+
 // shortest is the least time that a task holds up its dependants, whatever is drawn.
 func shortest(g shape, i int) time.Duration {
 	t := g.Task(i)
@@ -26,7 +73,8 @@ func shortest(g shape, i int) time.Duration {
 		for g.EachOf(list) >= 0 {
 			list = g.EachOf(list)
 		}
-		if count := g.FanOut(list).Count; count != nil && (count.Min == 0 || count.Max > t.Each.Max) {
+		count := g.FanOut(list).Count
+		if count != nil && (count.Min == 0 || count.Max > t.Each.Max) || slices.Contains(t.When, job.Condition{Task: t.Each.Of, Label: job.Failed}) {
 			return 0
 		}
 	}
@@ -34,99 +82,56 @@ func shortest(g shape, i int) time.Duration {
 	return time.Duration(cut(t, least))
 }
 
-// checkTarget notes a flow's first target that is below its longest path or its work on one server.
-func (s *system) checkTarget(g shape, servers []*server, target time.Duration, takes func(i int) time.Duration) {
-	if target <= 0 || slices.ContainsFunc(s.unreachable, func(u Unreachable) bool { return u.Flow == g.flow.Name }) {
-		return
+// taken is the least time that a job's task holds up its dependants in the first round.
+func taken(j *job.Job, i int) time.Duration {
+	if of := j.Graph.EachOf(i); of >= 0 && (instancesOf(j, 0, i) <= 0 || labelOf(j, 0, of) == job.Failed) {
+		return 0
 	}
-	overhead := s.Pipeline.Overhead
-	holds := func(i int) time.Duration {
-		if g.Task(i).Each != nil && takes(i) == 0 {
-			return 0
+	return time.Duration(cut(j.Graph.Task(i), float64(j.Takes(job.Attempt{Task: i, Number: 1}))))
+}
+
+// never is the time of a task that does not run, and so releases nothing.
+const never = time.Duration(job.Never)
+
+// loneJob is the least for which each task of a job holds a worker, and the earliest that it ends.
+type loneJob struct {
+	shape
+	servers     []*server
+	holds, ends []time.Duration
+}
+
+func (s *system) loneJob(g shape, servers []*server, takes func(i int) time.Duration) loneJob {
+	holds := make([]time.Duration, g.Len())
+	ends := g.Ends(func(i int) time.Duration {
+		t := takes(i)
+		if t == 0 && g.Task(i).Each != nil {
+			return -g.Task(i).Delay // It may have no instance, and then nothing waits.
 		}
-		return takes(i) + overhead.Dispatch
-	}
-	needed, answers := g.needed()
-	least := float64(g.CriticalPath(func(i int) time.Duration {
-		if !answers && !needed[i] || g.Task(i).Each != nil && takes(i) == 0 {
-			return -g.Task(i).Delay // It may not run, and then it does not wait either.
-		}
-		return holds(i)
-	}))
-	reason := "its longest path takes " + render.Millis(least/millisecond)
-	work := make([]float64, len(servers))
+		holds[i] = time.Duration(job.Time(t).Add(s.Pipeline.Overhead.Dispatch))
+		return holds[i]
+	})
+	return loneJob{g, servers, holds, ends}
+}
+
+// floor is a delay that no schedule can better. A path takes that long, or else the work on busy does.
+type floor struct {
+	delay float64
+	busy  *server
+}
+
+// floor gives the least delay of a job whose answer comes after the needed tasks.
+func (j loneJob) floor(needed []bool) (f floor) {
+	work := make([]float64, len(j.servers))
 	for i := range needed {
 		if needed[i] {
-			work[g.ServerOf(i)] += float64(holds(i))
+			f.delay = max(f.delay, float64(j.ends[i]))
+			work[j.ServerOf(i)] += float64(j.holds[i])
 		}
 	}
-	for k, at := range servers {
-		if spread := work[k] / at.workers(); spread > least {
-			least = spread
-			reason = fmt.Sprintf("it has %s of work for the %s of server %q", render.Millis(work[k]/millisecond), render.Plural(at.Workers, "worker"), at.Name)
+	for k, at := range j.servers {
+		if spread := work[k] / at.workers(); spread > f.delay {
+			f = floor{spread, at}
 		}
 	}
-	if least += float64(overhead.Hop); least > float64(target) {
-		s.unreachable = append(s.unreachable, Unreachable{g.flow.Name, float64(target) / millisecond, least / millisecond, reason})
-	}
-}
-
-// needed marks tasks that every job runs before its answer, if it completes. answers is true if
-// that always comes from the result.
-func (g shape) needed() (needed []bool, answers bool) {
-	needed = make([]bool, g.Len())
-	if g.Result() < 0 || !g.alwaysReaches(g.Result()) {
-		// A job can complete after a failure only if it has another way to go.
-		forks := len(g.Sets()) > g.Len() || g.Result() >= 0 || slices.ContainsFunc(g.Shape().Tasks, func(t job.Task) bool { return len(t.When) > 0 })
-		sure := func(from int, e job.Edge) bool {
-			return e.When == "" && (!forks || !g.mayFail(from) && g.Task(from).Each == nil)
-		}
-		var before []bool
-		if g.Result() >= 0 {
-			before = g.needs(g.Result())
-		}
-		for i, layer := range g.LayersWhere(sure) {
-			needed[i] = layer > 0 && (before == nil || before[i])
-		}
-		return needed, false
-	}
-	return g.needs(g.Result()), true
-}
-
-// alwaysReaches reports whether no branch can rule out a task. It says no if there are too many to try.
-func (g shape) alwaysReaches(task int) bool {
-	const mostWays = 256
-	ways, stride := 1, make([]int, g.Len())
-	for i := range g.Len() {
-		if stride[i] = ways; slices.ContainsFunc(g.Dependants(i), func(e job.Edge) bool { return e.When != "" }) {
-			if ways *= max(len(g.Task(i).Outcomes), 1); ways > mostWays {
-				return false
-			}
-		}
-	}
-	for way := range ways {
-		layers := g.LayersWhere(func(from int, e job.Edge) bool {
-			outcomes := g.Task(from).Outcomes
-			return e.When == "" || e.When != job.Failed && outcomes[way/stride[from]%len(outcomes)].Label == e.When
-		})
-		if layers[task] == 0 {
-			return false
-		}
-	}
-	return true
-}
-
-// needs marks a task, and tasks that must end before it can run.
-func (g shape) needs(task int) []bool {
-	needed := make([]bool, g.Len())
-	for open := []int{task}; len(open) > 0; {
-		i := open[len(open)-1]
-		if open = open[:len(open)-1]; needed[i] {
-			continue
-		}
-		if needed[i] = true; len(g.SetsOf(i)) == 1 {
-			open = append(open, g.SetsOf(i)[0].Needs...)
-		}
-	}
-	return needed
+	return f
 }

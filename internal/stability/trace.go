@@ -88,7 +88,7 @@ func (s *system) eachJob(ctx context.Context, visit func(*job.Job, []*server, []
 			}
 		}
 		runs := s.runs(j, g, known[g])
-		s.checkTarget(g, known[g], j.Target, func(i int) time.Duration { return taken(j, i) })
+		s.checkJobTarget(j, g, known[g])
 		if !j.Flow.Background {
 			visit(j, known[g], runs)
 		}
@@ -165,54 +165,4 @@ func (s *system) addInstance(j *job.Job, g shape, a job.Attempt, at *server) (r 
 	}
 	r.work = r.held + r.starts*at.startCost()
 	return r
-}
-
-func lastAttempt(j *job.Job, a job.Attempt) job.Attempt {
-	for a.Number = 1; a.Number <= j.Graph.Task(a.Task).Retries && ending(j, a) == job.Failed; {
-		a.Number++
-	}
-	return a
-}
-
-// ending is the label of an attempt, which fails if it runs into its timeout.
-func ending(j *job.Job, a job.Attempt) string {
-	if timeout := j.Graph.Task(a.Task).Timeout; timeout > 0 && j.Takes(a) > timeout {
-		return job.Failed
-	}
-	return j.Label(a)
-}
-
-func roundsOf(j *job.Job) int {
-	repeat, rounds := j.Graph.Shape().Repeat, 1
-	for repeat != nil && rounds < repeat.Max {
-		// A task with instances fails if any of them does, so it is taken to.
-		a := lastAttempt(j, job.Attempt{Round: rounds - 1, Task: j.Graph.While()})
-		if j.Graph.Task(a.Task).Each == nil && ending(j, a) != repeat.While.Label {
-			break
-		}
-		rounds++
-	}
-	return rounds
-}
-
-func instancesOf(j *job.Job, round, task int) int {
-	if j.Graph.EachOf(task) < 0 {
-		return 1
-	}
-	most := job.MaxInstances
-	for ; j.Graph.EachOf(task) >= 0; task = j.Graph.EachOf(task) {
-		most = min(most, j.Graph.Task(task).Each.Max)
-	}
-	if n := j.Elements(lastAttempt(j, job.Attempt{Round: round, Task: task})); n <= most {
-		return n
-	}
-	return 0
-}
-
-// taken is the least time that a job's task holds up its dependants in the first round.
-func taken(j *job.Job, i int) time.Duration {
-	if instancesOf(j, 0, i) <= 0 {
-		return 0
-	}
-	return time.Duration(cut(j.Graph.Task(i), float64(j.Takes(job.Attempt{Task: i, Number: 1}))))
 }

@@ -51,8 +51,8 @@ func (s *system) overload() *obstacle {
 	if at := s.highest((*server).load); at != nil && at.load() > 1 && (s.source != Measured || s.Rate == 0 || s.Rate > 1) {
 		return s.overloadOf(at)
 	}
-	if at := s.first(func(*server) bool { return true }); s.gated() && s.rate > 1 && s.open {
-		reason := fmt.Sprintf("the bound admits %s of what a server such as %q can do", render.Percent(s.rate), at.Name)
+	if at := s.highest(func(at *server) float64 { return at.flood }); at != nil && at.flood > 1 {
+		reason := fmt.Sprintf("the bound admits %s of what server %q can do", render.Percent(at.flood), at.Name)
 		if s.obstacle != nil {
 			return &obstacle{reason, "bring the bound's rate below 1, and " + s.obstacle.fix}
 		}
@@ -186,21 +186,27 @@ func quoted(servers []*server, between string) string {
 
 // mend finds the changes of policy and of rate with which a theorem holds.
 func (s *system) mend() string {
-	asIs, guarded := s.proof(), proof{s, s.rate, 0}
-	unguarded, overtaking := s.all((*server).unguarded), s.all((*server).overtakes)
-	guard := "use lis, auto or any policy with guard=DURATION on " + quoted(unguarded, ", ")
-	if len(overtaking) > 0 && (s.most(asIs.rho) < 1 || !asIs.conserving()) {
-		fix := "take preempt from the policy on " + quoted(overtaking, ", ")
-		if s.cycle != nil && len(unguarded) > 0 {
-			fix += ", and " + guard
-		}
-		return fix
+	p, overtaking := s.proof(), s.all((*server).overtakes)
+	if len(overtaking) == 0 || s.most(p.rho) >= 1 && p.conserving() {
+		return p.mend()
 	}
+	fix := "take preempt from the policy on " + quoted(overtaking, ", ")
+	if p.overtaken = false; len(p.hold()) == 0 {
+		fix += ", and " + p.mend()
+	}
+	return fix
+}
+
+// mend finds the guards and the rate with which a theorem holds.
+func (p proof) mend() string {
+	guarded := p
+	guarded.guard = 0
+	guard := "use lis, auto or any policy with guard=DURATION on " + quoted(p.all((*server).unguarded), ", ")
 	lower := "lower the bound's rate to "
-	if !s.gated() {
+	if !p.gated() {
 		lower = "add workers, or slow the arrivals, until the rate is "
 	}
-	switch rate, guardedRate := asIs.highestRate(), guarded.highestRate(); {
+	switch rate, guardedRate := p.highestRate(), guarded.highestRate(); {
 	case guardedRate == 0:
 		return "give the tasks there a least time above 0s"
 	case len(guarded.hold()) > 0 && rate > 0:
@@ -243,8 +249,9 @@ func (s *system) conditions() []string {
 		{s.gated() && s.Trace != nil, "Only jobs like those of the trace are covered."},
 		{s.drawn, fmt.Sprintf("Times, outcomes and list lengths that the trace leaves to chance were drawn with the seed %d.", s.Seed)},
 		{s.capped, "Tmax rests on the gate, which refuses a job that draws more than the burst."},
-		{s.first(func(at *server) bool { return at.handlers }) != nil, "Handlers must take their declared times, and not ask to be run again later. A worker must be listening, and free."},
+		{s.first(func(at *server) bool { return at.handlers }) != nil, "Handlers must take their declared times, and not ask to be run again later. A remote worker must be listening, and free."},
 		{s.Trace == nil, "Outages, a takeover, and jobs from an older file or with tasks of their own are not covered."},
+		{s.Trace != nil, "Outages and a takeover are not covered."},
 		{s.first(func(at *server) bool { return at.background }) != nil, "Background flows are not covered. The time for which they hold a worker is counted."},
 		{s.tMin == 0, "A task may take no time, so there is no bound on the number in a queue."},
 		{s.Pipeline.Overhead == pipeline.Overhead{}, "Messages and dispatch are taken to cost no time. Set overhead to count them."},

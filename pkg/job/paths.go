@@ -81,13 +81,23 @@ func (g *Graph) components() (order, component []int) {
 // CriticalPath is the delay of one round of a lone job that never waits for a worker, if task i
 // takes takes(i) and every branch is taken.
 func (g *Graph) CriticalPath(takes func(i int) time.Duration) time.Duration {
+	ends := g.Ends(takes)
+	if g.result >= 0 {
+		return ends[g.result]
+	}
+	return slices.Max(ends)
+}
+
+// Ends gives the time from the start of the round of [Graph.CriticalPath] to the end of each task.
+func (g *Graph) Ends(takes func(i int) time.Duration) []time.Duration {
 	missing := make([]int, len(g.sets))
-	released := make([]bool, len(g.vertices))
+	ends := slices.Repeat([]time.Duration{-1}, len(g.vertices))
 	var running endings
 	release := func(i int, at Time) {
-		if !released[i] {
-			released[i] = true
-			heap.Push(&running, ending{at.Add(g.Task(i).Delay).Add(takes(i)), i})
+		if ends[i] < 0 {
+			at = at.Add(g.Task(i).Delay).Add(takes(i))
+			ends[i] = time.Duration(at)
+			heap.Push(&running, ending{at, i})
 		}
 	}
 	for id, set := range g.sets {
@@ -95,20 +105,16 @@ func (g *Graph) CriticalPath(takes func(i int) time.Duration) time.Duration {
 			release(set.Task, 0)
 		}
 	}
-	var last ending
 	for len(running) > 0 {
-		last = running[0]
+		next := running[0]
 		heap.Pop(&running)
-		if last.task == g.result {
-			break
-		}
-		for _, e := range g.Dependants(last.task) {
+		for _, e := range g.Dependants(next.task) {
 			if missing[e.Set]--; missing[e.Set] == 0 {
-				release(e.Task, last.at)
+				release(e.Task, next.at)
 			}
 		}
 	}
-	return time.Duration(last.at)
+	return ends
 }
 
 type ending struct {

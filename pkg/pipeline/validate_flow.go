@@ -3,7 +3,6 @@ package pipeline
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/suggest"
@@ -67,30 +66,6 @@ func (c *checker) arrivals(at path, a *Arrivals) {
 	}
 	within(c, at.to("initial"), a.Initial, maxBatch)
 	within(c, at.to("batch"), a.Batch, maxBatch)
-}
-
-func (c *checker) source(at path, s *Source) {
-	const maxStreamBytes = 255
-	if len(s.Stream) > maxStreamBytes || !oneWord(s.Stream) || strings.ContainsAny(s.Stream, `.*>/\`) {
-		c.failf(at.to("stream"), `%s is not the name of a stream, which has at most %d bytes and no spaces or any of . * > / \`, quote(s.Stream), maxStreamBytes)
-	}
-	if err := checkSubject(s.Subject, true); err != nil {
-		c.failf(at.to("subject"), "%s %w", quote(s.Subject), err)
-	}
-	const endless = "so each job would make more jobs without end"
-	switch {
-	case s.Stream == "" && c.ownTraffic(s.Subject):
-		c.failf(at.to("subject"), "%s matches the pipeline's own messages, %s; start it with a name of yours", quote(s.Subject), endless)
-	case s.Stream == "WEIR_LOG_"+c.Name:
-		c.failf(at.to("stream"), "%s is the pipeline's own log, %s", quote(s.Stream), endless)
-	}
-}
-
-// ownTraffic reports whether a subscription would get the pipeline's commits, or the answers to them.
-func (c *checker) ownTraffic(subject string) bool {
-	first, rest, _ := strings.Cut(subject, ".")
-	second, _, _ := strings.Cut(rest, ".")
-	return first == ">" || first == "_INBOX" || (first == "*" || first == "weir") && (second == ">" || second == "*" || second == c.Name)
 }
 
 // withoutTasks checks a flow whose jobs come only from a trace.

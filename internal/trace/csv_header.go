@@ -2,6 +2,7 @@ package trace
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -140,11 +141,13 @@ func (h *header) check() error {
 	return nil
 }
 
+var lostMicro = regexp.MustCompile(`(?i)[?\x{fffd}] *s`)
+
 // checkUnits finds a unit whose µ was saved in a legacy encoding or as "?". Without it the unit
 // would pass for seconds. cells are those that the units were read from.
 func (h *header) checkUnits(cells []string) error {
 	for c, i := range h.index {
-		if h.unit[c] != 0 && i < len(cells) && strings.ContainsAny(cells[i], "?\ufffd") {
+		if h.unit[c] != 0 && i < len(cells) && lostMicro.MatchString(cells[i]) {
 			return fmt.Errorf("the unit in %s has a character that cannot be read; write us for µs, or save the file as UTF-8", quote(cells[i]))
 		}
 	}

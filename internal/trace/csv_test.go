@@ -72,6 +72,7 @@ func TestAUnitThatLostALetterInSavingIsRefused(t *testing.T) {
 		_, err = openText(t, "job,task,server,at,time\n,,,s,"+unit+"\n1,a,s,0,500\n", Options{SkipBad: true})
 		wantFault(t, err, 2, "UTF-8")
 	}
+	mustOpen(t, "job,task,server,at,time (ms)?\n1,a,s,0,500\n", Options{})
 }
 
 func TestManyUnusedColumnsHideNoOtherWarning(t *testing.T) {

@@ -122,6 +122,9 @@ func plainJSONError(err error) error {
 	if errors.Is(err, errTooLong) {
 		return errTooLong
 	}
+	if errors.Is(err, errDamaged) {
+		return errDamaged
+	}
 	if e, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		switch {
 		case errors.Is(e.Err, io.ErrUnexpectedEOF):

@@ -13,7 +13,7 @@ import (
 const maxHeldSpans = 200_000
 
 func isOTLP(h *head) bool {
-	return h.has("resourceSpans", "resource_spans", "batches", "result.resourceSpans", "trace.resourceSpans")
+	return h.has("resourceSpans", "resource_spans", "batches", "result.resourceSpans", "trace.resourceSpans", "resourceLogs", "resourceMetrics")
 }
 
 // otlpSpan also takes the keys as Protocol Buffers name them, such as trace_id.

@@ -199,9 +199,10 @@ func (g gzipReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func gzipError(err error) error {
-	return fmt.Errorf("the compressed data is damaged or cut short: %w", err)
-}
+var errDamaged = errors.New("the compressed data is damaged or cut short")
+
+// gzipError hides the cause's identity, which a reader would take for the end of its own text.
+func gzipError(err error) error { return fmt.Errorf("%w: %s", errDamaged, err.Error()) }
 
 // countingReader reports progress, and ends the reading when the context does.
 type countingReader struct {

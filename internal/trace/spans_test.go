@@ -109,6 +109,7 @@ func TestABrokenSpanTakesItsTraceWithIt(t *testing.T) {
 func TestRecordsOfAnotherKindAmongSpansAreCounted(t *testing.T) {
 	const logs = `{"resourceLogs":[]}` + "\n"
 	wantWarning(t, mustOpen(t, otlpSample+jaegerSample+logs, Options{}), Skipped, "no OTLP spans", 2)
+	wantWarning(t, mustOpen(t, logs+otlpSample, Options{}), Skipped, "no OTLP spans", 1)
 	wantWarning(t, mustOpen(t, jaegerSample+otlpSample, Options{}), Skipped, "no Jaeger spans", 3)
 }
 

@@ -320,3 +320,14 @@ func BenchmarkNext(b *testing.B) {
 		}
 	}
 }
+
+func TestDamagedGzipIsNeverSkipped(t *testing.T) {
+	const rows, lines = "job,task,server,at,time\n1,a,s,0,1s\n", `{"at":"1s","flow":"f"}` + "\n"
+	for _, sample := range []string{rows, lines, jaegerSample, otlpSample, zipkinSample, workflowSample} {
+		// The damage is in a second member, past all that is read to find the format.
+		whole, cut := zipped(sample+strings.Repeat("\n", 1<<20)), zipped(sample)
+		if _, err := openText(t, whole+cut[:len(cut)/2], Options{SkipBad: true}); !errors.Is(err, errDamaged) {
+			t.Errorf("got %v from\n%s", err, sample)
+		}
+	}
+}

@@ -69,7 +69,7 @@ func readWorkflows(in *input) error {
 		})
 	})
 	// A file mostly holds one workflow, so even one whose JSON is broken can be skipped.
-	if fault, ok := errors.AsType[*Error](err); ok {
+	if fault, ok := errors.AsType[*Error](err); ok && !errors.Is(err, errDamaged) {
 		err = in.reject(fault)
 		in.warn(Skipped, fault.Pos, "the rest of a file, after a workflow that cannot be read to its end")
 	}

@@ -41,6 +41,7 @@ linters:
           deny:
             - {pkg: github.com/weir/weir$, desc: a door}
             - {pkg: github.com/weir/weir/testenv, desc: a door}
+            - {pkg: github.com/weir/weir/internal/chaos, desc: a door}
             - {pkg: github.com/weir/weir/internal/cli$, desc: a door}
             - {pkg: github.com/weir/weir/internal/client, desc: a door}
             - {pkg: github.com/weir/weir/internal/web, desc: a door}
@@ -72,7 +73,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - linters: [forbidigo]
-        path-except: ^(pkg/(job|qos|policy)|internal/(engine|bound|ledger|joins|pqueue|report|sim))/
+        path-except: ^(pkg/(job|qos|policy)|internal/(engine|bound|estimate|ledger|joins|pqueue|report|reuse|seqmap|sim))/
 
 formatters:
   enable: [gofmt, goimports]

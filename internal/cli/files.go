@@ -137,3 +137,11 @@ func (o *outputs) close(err *error) {
 		}
 	}
 }
+
+// checkPipelineName refuses a name for a new pipeline file that promises another format.
+func checkPipelineName(path string) error {
+	if ext := filepath.Ext(path); ext == ".json" || ext == ".gz" {
+		return experiment.Invalidf("%s cannot hold the pipeline, which is YAML; give a name that ends in .yaml", path)
+	}
+	return nil
+}

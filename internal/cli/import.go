@@ -45,6 +45,9 @@ compressed with gzip, or - for standard input.`,
 }
 
 func (a *app) importTraces(ctx context.Context, paths []string, f importFlags) (err error) {
+	if err := checkPipelineName(f.pipeline); err != nil {
+		return err
+	}
 	files := &outputs{inputs: paths}
 	defer files.close(&err)
 	traceFile, err := a.openTrace(files, f.output)

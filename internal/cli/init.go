@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -62,8 +61,8 @@ func (a *app) writeNew(path, text string) error {
 	if path == "-" {
 		return a.print(map[string]string{"text": text}, text)
 	}
-	if filepath.Ext(path) == ".json" {
-		return experiment.Invalidf("%s cannot hold the pipeline, which is YAML; give a name that ends in .yaml", path)
+	if err := checkPipelineName(path); err != nil {
+		return err
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if errors.Is(err, fs.ErrExist) {

@@ -14,6 +14,9 @@ import (
 
 // takesCommand makes a command that only holds others show its help, and refuse any other word.
 func takesCommand(cmd *cobra.Command) {
+	// Without these, the search for a command takes the word after them for their value.
+	cmd.InitDefaultHelpFlag()
+	cmd.InitDefaultVersionFlag()
 	cmd.Args = checkNoWordLeft
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 }
@@ -24,6 +27,19 @@ func checkNoWordLeft(cmd *cobra.Command, words []string) error {
 		return nil
 	}
 	return fmt.Errorf("unknown command %q for %q%s", words[0], cmd.CommandPath(), suggest.Hint(words[0], texts(cmd.Commands(), (*cobra.Command).Name)))
+}
+
+// checkBeforeHelp refuses a mistyped command with --help or --version, which cobra answers before
+// it looks at the words.
+func checkBeforeHelp(root *cobra.Command, args []string) (*cobra.Command, error) {
+	cmd, rest, err := root.Find(args)
+	if err != nil || !cmd.HasSubCommands() {
+		return cmd, err
+	}
+	if flags := cmd.Flags(); cmd.ParseFlags(rest) == nil && (flags.Changed("help") || flags.Changed("version")) {
+		return cmd, checkNoWordLeft(cmd, flags.Args())
+	}
+	return cmd, nil
 }
 
 // addBuiltins adds cobra's help and completion, which by themselves answer a wrong word with success.

@@ -209,3 +209,18 @@ func TestATraceOfHandlersHoldsTheirMeasuredTimes(t *testing.T) {
 		t.Errorf("two attempts, an instance that ran and one that did not take %v", got)
 	}
 }
+
+func TestARetriedJobCanBeReplayedWhateverItsID(t *testing.T) {
+	flow := define("flows: {f: {tasks: {a: {server: s, time: 1ms}}}}").Flows[0]
+	for id, want := range map[string]string{"a": "a#2", strings.Repeat("a", job.MaxNameBytes): "job-1"} {
+		var written bytes.Buffer
+		recording := record.NewTrace(&written, 0)
+		recording.Add(ledger.Rebuild([]msg.Record{&msg.Job{Job: flow.NewJob(id, 0), Seq: 1, Order: 1, Origin: &msg.Origin{Run: 1}}})[0])
+		if err := recording.Close(nil); err != nil {
+			t.Fatal(err)
+		}
+		if got := must(open(t, written.Bytes()).Jobs().Next()).ID; got != want {
+			t.Errorf("the id is %q, want %q", got, want)
+		}
+	}
+}

@@ -87,7 +87,9 @@ func (t *Trace) Add(j *ledger.Job) {
 		out.Priority = &j.Priority
 	}
 	if j.Origin != nil && j.Origin.Run > 0 {
-		out.ID = fmt.Sprintf("%s#%d", j.ID, j.Origin.Run+1)
+		if out.ID = fmt.Sprintf("%s#%d", j.ID, j.Origin.Run+1); len(out.ID) > job.MaxNameBytes {
+			out.ID = "" // A replay gives it one.
+		}
 	}
 	if out.Graph, out.Script, t.err = t.replay(j); t.err == nil {
 		t.err = t.out.Write(out)

@@ -7,15 +7,15 @@ import (
 	"github.com/weir/weir/pkg/qos"
 )
 
-// fullLoad is the load from which growth is put down to overload.
-const fullLoad = 0.99
+// Growth is put down to overload from this load, and to a limit from this share of its starts.
+const fullLoad, fullLimit = 0.99, 0.9
 
 // explain finds the cause and the place of the growth in w. holding, unless it is nil, is the
 // server that the oldest pending job waits for.
 func (r *Recorder) explain(h *history, w *window, holding *server) Stability {
 	out := Stability{Verdict: Growing, GrowthPerSecond: w.growth / w.span().Seconds(), SinceMS: qos.Millis(w.from)}
 	all := r.demands(w.from, w.to)
-	top, queued := busiest(all), most(all, func(d demand) float64 { return d.waited }).server
+	top, queued := busiest(all), most(all, func(d demand) float64 { return d.waited })
 	atGate := w.last().AtGate-w.before.AtGate > (w.last().Pending-w.before.Pending)/2
 	stopped := holding != nil && holding.LastFinish < h.Origin.Add(w.to-w.span()/parts)
 	s, why := top.server, ""
@@ -29,12 +29,15 @@ func (r *Recorder) explain(h *history, w *window, holding *server) Stability {
 		why = fmt.Sprintf("The cause is overload: server %q is offered %s of its capacity", s.Name, percent(top.load))
 	case atGate && !stopped:
 		out.Cause, why = Gate, "Jobs wait at the gate, held back by their key or for spare budget"
+	case queued.limitUsed >= fullLimit && !stopped:
+		out.Cause, s = Overload, queued.server
+		why = fmt.Sprintf("The cause is overload: server %q starts tasks as fast as its limit allows", s.Name)
 	case r.orderMatters() && !stopped:
-		out.Cause, s = Scheduling, queued
+		out.Cause, s = Scheduling, queued.server
 		why = fmt.Sprintf("The cause is scheduling: no server is offered over %s of its capacity, yet tasks pile up at %q under %s. The policy lis, or a guard, prevents this",
 			percent(top.load), s.Name, s.Policy)
 	default:
-		out.Cause, s = Overload, cmp.Or(holding, queued)
+		out.Cause, s = Overload, cmp.Or(holding, queued.server)
 		why = fmt.Sprintf("The cause is overload: server %q falls behind though its workers have time. Look for a stopped node, a limit, or overhead", s.Name)
 	}
 	out.Server, out.Reason = s.Name, fmt.Sprintf("the backlog grows by %s. %s", jobRate(out.GrowthPerSecond), why)

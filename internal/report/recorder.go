@@ -81,7 +81,8 @@ func (r *Recorder) configure() {
 		r.links[l] = struct{}{}
 	}
 	for _, declared := range r.config.Pipeline.AllServers() {
-		if s := r.server(declared.Name); !s.Reported {
+		s := r.server(declared.Name)
+		if s.startGap = ratio(float64(declared.Limit.Per), float64(declared.Limit.Count)); !s.Reported {
 			s.Workers = declared.Workers
 			s.setPolicy(declared.Policy)
 		}

@@ -246,3 +246,17 @@ func TestAWarningSaysBrieflyWhyTheLastJobFailed(t *testing.T) {
 		t.Errorf("the warnings are %q", got)
 	}
 }
+
+func TestALoopLinksItsEndToItsStart(t *testing.T) {
+	r, j := newRig(), chain(t, "", ms, "a", "b").NewJob("", 0)
+	shape := j.Graph.Shape()
+	shape.Repeat = &job.Repeat{While: job.Condition{Task: shape.Tasks[1].Name, Label: job.Failed}, Max: 2}
+	var err error
+	if j.Graph, err = job.NewGraph(shape); err != nil {
+		t.Fatal(err)
+	}
+	r.apply(&msg.Job{Job: j, Seq: 1, Order: 1})
+	if got := r.report(time.Second).Links; !slices.Equal(got, []Link{{"a", "b"}, {"b", "a"}}) {
+		t.Errorf("the links are %v", got)
+	}
+}

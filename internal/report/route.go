@@ -139,14 +139,20 @@ func (r *Recorder) zeros(n int) []float64 {
 
 func (r *Recorder) addLinks(g *job.Graph) {
 	for i := 0; i < g.Len() && len(r.Links) < maxLinks; i++ {
-		from := r.server(g.Task(i).Server).index
+		here := r.server(g.Task(i).Server).index
 		for _, e := range g.Dependants(i) {
-			l := link{from, r.server(g.Task(e.Task).Server).index}
-			if _, known := r.links[l]; !known && len(r.Links) < maxLinks {
-				r.links[l] = struct{}{}
-				r.Links = append(r.Links, l)
-			}
+			r.addLink(link{here, r.server(g.Task(e.Task).Server).index})
 		}
+		if g.While() >= 0 && g.Layer(i) == 1 {
+			r.addLink(link{r.server(g.Task(g.While()).Server).index, here})
+		}
+	}
+}
+
+func (r *Recorder) addLink(l link) {
+	if _, known := r.links[l]; !known && len(r.Links) < maxLinks {
+		r.links[l] = struct{}{}
+		r.Links = append(r.Links, l)
 	}
 }
 

@@ -42,6 +42,8 @@ type server struct {
 	// oldestFirst is true if the policy is LIS or has a guard, so that it is stable below capacity.
 	oldestFirst bool
 	mayStarve   bool
+	// startGap is the mean time between the starts that the server's limit allows, or 0.
+	startGap float64
 }
 
 // load holds running totals, whose differences describe a span of time.

@@ -128,6 +128,7 @@ func TestGrowthIsExplained(t *testing.T) {
 		"overload in a cycle": {flows(flow("f", periodic(1.25), "a 1ms", "b 100ms", "a 1ms")).with("policy: fifo"), report.Overload, "b", 2.5},
 		"the bound":           {line.with("bound: {rate: 0.5, burst: 1s}"), report.Gate, "b", 7.5},
 		"a limit":             {line.with("servers: {a: {}, b: {workers: 2}, c: {limit: 5/s}}"), report.Overload, "c", 7.5},
+		"a limit in a cycle":  {flows(flow("f", periodic(1.25), "a 1ms", "b 1ms", "a 1ms")).with("policy: lifo\nservers: {a: {}, b: {limit: 5/s}}"), report.Overload, "b", 7.5},
 		"the convoy":          {smallConvoy().with("policy: fifo"), report.Scheduling, "s1", 13.8},
 		"the long convoy":     {longConvoy().with("policy: fifo"), report.Scheduling, "", 0.33},
 	} {

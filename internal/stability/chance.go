@@ -2,6 +2,7 @@ package stability
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"sort"
 
@@ -14,15 +15,21 @@ func (g shape) likelihoods() []float64 {
 	edges, branches := g.Len(), false
 	for i := range g.Len() {
 		t := g.Task(i)
-		edges, branches = edges+len(g.Dependants(i))+g.instances(i)-1, branches || len(t.When) > 0 || t.Each != nil || failureChance(t) > 0
+		edges, branches = edges+len(g.Dependants(i)), branches || len(t.When) > 0 || t.Each != nil || failureChance(t) > 0
 	}
 	chance := g.chances()
 	if !branches {
 		return chance
 	}
 	jobs, ran := min(mostJobs, mostEdges/edges+1), make([]float64, g.Len())
+	dice, failure := rand.New(rand.NewPCG(1, 1)), make([]float64, g.Len())
+	for i := range failure {
+		failure[i] = chanceOfFailingForGood(g.Task(i))
+	}
+	// One draw stands for all of a task's instances.
+	fails := func(task, n int) bool { return dice.Float64() >= math.Pow(1-failure[task], float64(n)) }
 	for seed := range jobs {
-		for i, layer := range reached(&job.Job{Graph: g.Graph, Seed: uint64(seed)}, 0) {
+		for i, layer := range follow(&job.Job{Graph: g.Graph, Seed: uint64(seed)}, 0, fails).layers {
 			ran[i] += float64(min(layer, 1))
 		}
 	}
@@ -76,9 +83,13 @@ func chanceOf(t *job.Task, label string) float64 {
 	case label == "" || t.Each != nil:
 		return 1
 	case label == job.Failed:
-		return math.Pow(failureChance(t), float64(1+t.Retries))
+		return chanceOfFailingForGood(t)
 	}
 	return (1 - timeoutChance(t)) * shareOf(t, label) * meanAttempts(t)
+}
+
+func chanceOfFailingForGood(t *job.Task) float64 {
+	return math.Pow(failureChance(t), float64(1+t.Retries))
 }
 
 // failureChance is the chance that one attempt fails, by its timeout or the weights of its outcomes.

@@ -93,6 +93,7 @@ func TestTheLoadIsWhatASimulationShows(t *testing.T) {
 		"a retry":         "tasks: {a: {server: x, time: {type: exponential, mean: 8ms}, timeout: 8ms, retries: 5, backoff: 1ms}}",
 		"too late":        "tasks: {a: {server: x, time: {type: exponential, mean: 2ms}, timeout: 2ms}, b: {server: y, time: 20ms, when: {a: failed}}}",
 		"in time":         "tasks: {a: {server: x, time: {type: exponential, mean: 2ms}, timeout: 2ms, outcomes: [heads, tails]}, b: {server: y, time: 25ms, when: {a: heads}}}",
+		"a wide fan":      "tasks: {a: " + coin + ", b: " + coin + ", c: {server: y, time: 30ms, when: {a: heads, b: heads}}, d: {server: z, time: 0s, each: {of: a, max: 100000, count: 1}}}",
 		"an instance":     "tasks: {a: {server: x, time: 1ms}, b: {server: x, time: 1ms, each: {of: a, max: 3}, outcomes: [ok, failed]}, c: {server: y, time: 9ms, when: {b: failed}}}",
 	} {
 		t.Run(name, func(t *testing.T) {

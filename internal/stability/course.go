@@ -2,33 +2,55 @@ package stability
 
 import "github.com/weir/weir/pkg/job"
 
-// reached gives a layer above 0 for each task that a job runs in a round, by its draws.
-func reached(j *job.Job, round int) []int {
-	last, label := -1, ""
-	return j.Graph.LayersWhere(func(from int, e job.Edge) bool {
-		if from != last {
-			last, label = from, labelOf(j, round, from)
+// course is how one round of a job goes, by its draws.
+type course struct {
+	// layers is above 0 for each task that runs.
+	layers []int
+	// labels and lengths tell how each of those ends, and the list that it gives, if it has dependants.
+	labels  []string
+	lengths []int
+}
+
+// follow finds a round's course. fails tells whether any of a task's n instances fails for good.
+func follow(j *job.Job, round int, fails func(task, n int) bool) course {
+	g, last := j.Graph, -1
+	c := course{labels: make([]string, g.Len()), lengths: make([]int, g.Len())}
+	c.layers = g.LayersWhere(func(from int, e job.Edge) bool {
+		if from == last {
+			return e.Met(c.labels[from])
 		}
-		return e.Met(label)
+		if last = from; g.EachOf(from) < 0 {
+			a := lastAttempt(j, job.Attempt{Round: round, Task: from})
+			c.labels[from], c.lengths[from] = ending(j, a), j.Elements(a)
+		} else if n, ok := c.instances(g, from); ok && !fails(from, n) {
+			c.lengths[from] = n
+		} else {
+			c.labels[from] = job.Failed
+		}
+		return e.Met(c.labels[from])
+	})
+	return c
+}
+
+// courseOf is the course that a simulation of the job takes.
+func courseOf(j *job.Job, round int) course {
+	return follow(j, round, func(task, n int) bool {
+		for instance := range n {
+			if ending(j, lastAttempt(j, job.Attempt{Round: round, Task: task, Instance: instance})) == job.Failed {
+				return true
+			}
+		}
+		return false
 	})
 }
 
-// labelOf is how a task ends, if it runs.
-func labelOf(j *job.Job, round, task int) string {
-	a, of := job.Attempt{Round: round, Task: task}, j.Graph.EachOf(task)
-	if of < 0 {
-		return ending(j, lastAttempt(j, a))
+// instances counts those of a task that runs and has each. If it gets no list within its max, it fails.
+func (c course) instances(g *job.Graph, task int) (n int, ok bool) {
+	of := g.EachOf(task)
+	if n = c.lengths[of]; n < 0 || n > g.Task(task).Each.Max || c.labels[of] == job.Failed {
+		return 0, false
 	}
-	n, fits := lengthOf(j, round, task)
-	if !fits || labelOf(j, round, of) == job.Failed {
-		return job.Failed
-	}
-	for a.Instance = range n {
-		if ending(j, lastAttempt(j, a)) == job.Failed {
-			return job.Failed
-		}
-	}
-	return ""
+	return n, true
 }
 
 func lastAttempt(j *job.Job, a job.Attempt) job.Attempt {
@@ -63,18 +85,12 @@ func instancesOf(j *job.Job, round, task int) int {
 	if j.Graph.EachOf(task) < 0 {
 		return 1
 	}
-	if n, fits := lengthOf(j, round, task); fits {
-		return n
-	}
-	return 0
-}
-
-// lengthOf is the length of the list that a task fans out over. It fits unless it is past a max.
-func lengthOf(j *job.Job, round, task int) (n int, fits bool) {
 	most := job.MaxInstances
 	for ; j.Graph.EachOf(task) >= 0; task = j.Graph.EachOf(task) {
 		most = min(most, j.Graph.Task(task).Each.Max)
 	}
-	n = j.Elements(lastAttempt(j, job.Attempt{Round: round, Task: task}))
-	return n, n >= 0 && n <= most
+	if n := j.Elements(lastAttempt(j, job.Attempt{Round: round, Task: task})); n <= most {
+		return n
+	}
+	return 0
 }

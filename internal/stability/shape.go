@@ -30,8 +30,10 @@ func (s *system) addShape(g shape) ([]*server, error) {
 	for i := range g.Len() {
 		s.addTask(g, i, servers)
 	}
-	if g.rounds() > 1 {
-		s.connect(servers[g.ServerOf(g.While())], servers[g.ServerOf(g.origin(g.While()))], foreground)
+	for i := range g.Len() {
+		if g.rounds() > 1 && g.Layer(i) == 1 {
+			s.connect(servers[g.ServerOf(g.While())], servers[g.ServerOf(i)], foreground)
+		}
 	}
 	if foreground {
 		s.layers = max(s.layers, g.rounds()*g.mostLayers())
@@ -68,19 +70,6 @@ func longestBackoff(t *job.Task) float64 {
 	const jitter = 1.25
 	first := cmp.Or(t.Backoff, job.DefaultBackoff)
 	return jitter * min(math.Ldexp(float64(first), t.Retries-1), float64(max(first, job.MaxBackoff)))
-}
-
-// origin is an initial task that task i depends on, directly or not, or i if that is initial.
-func (g shape) origin(i int) int {
-	for g.Layer(i) > 1 {
-		for _, set := range g.SetsOf(i) {
-			if k := slices.IndexFunc(set.Needs, func(need int) bool { return g.Layer(need) < g.Layer(i) }); k >= 0 {
-				i = set.Needs[k]
-				break
-			}
-		}
-	}
-	return i
 }
 
 func (g shape) rounds() int {

@@ -38,14 +38,9 @@ func (s *system) checkJobTarget(j *job.Job, g shape, servers []*server) {
 	if j.Target <= 0 || slices.ContainsFunc(s.unreachable, func(u Unreachable) bool { return u.Flow == g.flow.Name }) {
 		return
 	}
-	layers := reached(j, 0)
-	alone := s.loneJob(g, servers, func(i int) time.Duration {
-		if layers[i] == 0 {
-			return never
-		}
-		return taken(j, i)
-	})
-	needed := marks(layers)
+	first := courseOf(j, 0)
+	alone := s.loneJob(g, servers, func(i int) time.Duration { return taken(j, first, i) })
+	needed := marks(first.layers)
 	if result := g.Result(); result >= 0 && needed[result] {
 		needed = g.needs(result)
 	}
@@ -82,16 +77,19 @@ func shortest(g shape, i int) time.Duration {
 	return time.Duration(cut(t, least))
 }
 
-// taken is the least time that a job's task holds up its dependants in the first round.
-func taken(j *job.Job, i int) time.Duration {
-	if of := j.Graph.EachOf(i); of >= 0 && (instancesOf(j, 0, i) <= 0 || labelOf(j, 0, of) == job.Failed) {
-		return 0
+// taken is the least time that a job's task holds up its dependants in the first round. One that does
+// not run holds them up for ever.
+func taken(j *job.Job, first course, i int) time.Duration {
+	if first.layers[i] == 0 {
+		return job.Never.Sub(0)
+	}
+	if j.Graph.EachOf(i) >= 0 {
+		if n, _ := first.instances(j.Graph, i); n == 0 {
+			return 0
+		}
 	}
 	return time.Duration(cut(j.Graph.Task(i), float64(j.Takes(job.Attempt{Task: i, Number: 1}))))
 }
-
-// never is the time of a task that does not run, and so releases nothing.
-const never = time.Duration(job.Never)
 
 // loneJob is the least for which each task of a job holds a worker, and the earliest that it ends.
 type loneJob struct {

@@ -120,7 +120,7 @@ func (r run) chargedAsOne() run {
 func (s *system) runs(j *job.Job, g shape, servers []*server) []run {
 	runs, fans := make([]run, len(servers)), make([]run, len(servers))
 	for round := range roundsOf(j) {
-		for i, layer := range reached(j, round) {
+		for i, layer := range courseOf(j, round).layers {
 			s.drawn = s.drawn || g.draws(i)
 			k, fan := g.ServerOf(i), run{}
 			for instance := range instancesOf(j, round, i) {

@@ -7,8 +7,8 @@ import (
 	"github.com/weir/weir/pkg/qos"
 )
 
-// Growth is put down to overload from this load, and to a limit from this share of its starts.
-const fullLoad, fullLimit = 0.99, 0.9
+// fullLoad is the load from which growth is put down to overload.
+const fullLoad = 0.99
 
 // explain finds the cause and the place of the growth in w. holding, unless it is nil, is the
 // server that the oldest pending job waits for.
@@ -29,9 +29,9 @@ func (r *Recorder) explain(h *history, w *window, holding *server) Stability {
 		why = fmt.Sprintf("The cause is overload: server %q is offered %s of its capacity", s.Name, percent(top.load))
 	case atGate && !stopped:
 		out.Cause, why = Gate, "Jobs wait at the gate, held back by their key or for spare budget"
-	case queued.limitUsed >= fullLimit && !stopped:
+	case queued.limitLoad >= fullLoad && !stopped:
 		out.Cause, s = Overload, queued.server
-		why = fmt.Sprintf("The cause is overload: server %q starts tasks as fast as its limit allows", s.Name)
+		why = fmt.Sprintf("The cause is overload: server %q is offered more tasks than its limit lets it start", s.Name)
 	case r.orderMatters() && !stopped:
 		out.Cause, s = Scheduling, queued.server
 		why = fmt.Sprintf("The cause is scheduling: no server is offered over %s of its capacity, yet tasks pile up at %q under %s. The policy lis, or a guard, prevents this",

@@ -16,8 +16,8 @@ type demand struct {
 	gaps, work float64
 	// waited is about how long tasks have waited in the queue, in all.
 	waited float64
-	// limitUsed is about the share of the starts that its limit allows which the server has made.
-	limitUsed float64
+	// limitLoad is about the starts that it was asked for, as a share of those that its limit allows.
+	limitLoad float64
 }
 
 // demands gives that of each server from about from until to.
@@ -34,7 +34,7 @@ func (r *Recorder) demands(from, to time.Duration) []demand {
 			server: s, load: s.share(load.offeredWork(), to-start.At), jobs: float64(load.Gaps.Count),
 			gaps: load.Gaps.variability(), work: work,
 			waited:    load.Waited + float64(s.Queue)*float64(to-from)/2,
-			limitUsed: ratio(load.Settled*ratio(float64(s.QueueWait.Count), s.Load.Settled)*s.startGap, float64(to-start.At)),
+			limitLoad: ratio(load.Offered*ratio(float64(s.QueueWait.Count), s.Load.Settled)*s.startGap, float64(to-start.At)),
 		}
 	}
 	return all

@@ -138,12 +138,13 @@ func (r *Recorder) zeros(n int) []float64 {
 }
 
 func (r *Recorder) addLinks(g *job.Graph) {
+	repeat := g.Shape().Repeat
 	for i := 0; i < g.Len() && len(r.Links) < maxLinks; i++ {
 		here := r.server(g.Task(i).Server).index
 		for _, e := range g.Dependants(i) {
 			r.addLink(link{here, r.server(g.Task(e.Task).Server).index})
 		}
-		if g.While() >= 0 && g.Layer(i) == 1 {
+		if repeat != nil && repeat.Max > 1 && g.Layer(i) == 1 {
 			r.addLink(link{r.server(g.Task(g.While()).Server).index, here})
 		}
 	}

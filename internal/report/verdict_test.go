@@ -131,9 +131,10 @@ func TestGrowthIsExplained(t *testing.T) {
 		"a limit in a cycle":  {flows(flow("f", periodic(1.25), "a 1ms", "b 1ms", "a 1ms")).with("policy: lifo\nservers: {a: {}, b: {limit: 5/s}}"), report.Overload, "b", 7.5},
 		"the convoy":          {smallConvoy().with("policy: fifo"), report.Scheduling, "s1", 13.8},
 		"the long convoy":     {longConvoy().with("policy: fifo"), report.Scheduling, "", 0.33},
+		"a convoy at a limit": {smallConvoy().with("policy: fifo\nservers: {s0: {limit: 136/s}, s1: {limit: 136/s}}"), report.Scheduling, "", 0},
 	} {
 		got := c.run(t, 1000, 1).Stability
-		if got.Cause != c.cause || c.server != "" && got.Server != c.server || math.Abs(got.GrowthPerSecond/c.rate-1) > 0.15 {
+		if got.Cause != c.cause || c.server != "" && got.Server != c.server || c.rate > 0 && math.Abs(got.GrowthPerSecond/c.rate-1) > 0.15 {
 			t.Errorf("%s: %+v", name, got)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -33,7 +34,8 @@ func checkNoWordLeft(cmd *cobra.Command, words []string) error {
 // it looks at the words.
 func checkBeforeHelp(root *cobra.Command, args []string) (*cobra.Command, error) {
 	cmd, rest, err := root.Find(args)
-	if err != nil || !cmd.HasSubCommands() {
+	completing := len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd)
+	if err != nil || !cmd.HasSubCommands() || completing {
 		return cmd, err
 	}
 	if flags := cmd.Flags(); cmd.ParseFlags(rest) == nil && (flags.Changed("help") || flags.Changed("version")) {

@@ -141,7 +141,7 @@ func (h *header) check() error {
 	return nil
 }
 
-var lostMicro = regexp.MustCompile(`(?i)[?\x{fffd}] *s`)
+var lostMicro = regexp.MustCompile(`(?i)[?\x{fffd}][^a-z0-9]*s`)
 
 // checkUnits finds a unit whose µ was saved in a legacy encoding or as "?". Without it the unit
 // would pass for seconds. cells are those that the units were read from.

@@ -66,7 +66,7 @@ func TestCSVHeaderFaults(t *testing.T) {
 
 // Read without its µ, the unit would be seconds.
 func TestAUnitThatLostALetterInSavingIsRefused(t *testing.T) {
-	for _, unit := range []string{"\xb5s", "?s", "\ufffds"} {
+	for _, unit := range []string{"\xb5s", "?s", "?_s", "\ufffds"} {
 		_, err := openText(t, "job,task,server,at,time ("+unit+")\n1,a,s,0,500\n", Options{})
 		wantFault(t, err, 1, "UTF-8")
 		_, err = openText(t, "job,task,server,at,time\n,,,s,"+unit+"\n1,a,s,0,500\n", Options{SkipBad: true})

@@ -35,8 +35,8 @@ func (c *checker) valueStore() string { return "WEIR_VALUES_" + c.Name }
 func (c *checker) ownTraffic(subject string) bool {
 	filter := strings.Split(subject, ".")
 	if filter[0] == "*" {
-		// Such a filter is for users' own subjects, unless it takes all of some length.
-		return strings.Trim(subject, "*.>") == "" || slices.ContainsFunc(c.ownSubjects(), func(own string) bool { return matches(filter, own) })
+		// Answers come on subjects of two tokens or more, which only wildcards match.
+		return len(filter) > 1 && strings.Trim(subject, "*.>") == "" || slices.ContainsFunc(c.ownSubjects(), func(own string) bool { return matches(filter, own) })
 	}
 	return slices.ContainsFunc([]string{"weir." + c.Name, "_INBOX", "$JS.API", "$JS.ACK", "$O." + c.valueStore()}, func(root string) bool {
 		return matches(filter[:min(len(filter), 1+strings.Count(root, "."))], root)
@@ -47,8 +47,9 @@ func (c *checker) ownTraffic(subject string) bool {
 func (c *checker) ownSubjects() []string {
 	s := msg.Subjects(c.Name)
 	own := []string{
-		s.Submit(), s.Query(), s.Gate(), s.State(), s.Archive(true), s.Archive(false), s.CheckpointPart(), s.CheckpointHead(),
-		"$JS.API.STREAM.INFO.?", "$JS.API.CONSUMER.MSG.NEXT.?.?", "$O." + c.valueStore() + ".C.?",
+		s.Submit(), s.Query(), s.Gate(), s.State(), s.Archive(true), s.Archive(false), s.CheckpointPart(), s.CheckpointHead(), s.Alive(0),
+		"$JS.API.STREAM.INFO.?", "$JS.API.CONSUMER.CREATE.?.?", "$JS.API.CONSUMER.MSG.NEXT.?.?", "$JS.ACK.?.?.?.?.?.?.?",
+		"$O." + c.valueStore() + ".C.?", "$O." + c.valueStore() + ".M.?",
 	}
 	for _, server := range c.AllServers() {
 		own = append(own, s.Jobs(server.Name), s.Done(server.Name), s.Feedback(server.Name))

@@ -204,12 +204,12 @@ func (l *Log) openStream(ctx context.Context, cfg jetstream.StreamConfig) (jetst
 // behind may answer those, and a value that it does not have yet would seem to be gone.
 func (l *Log) openValues(ctx context.Context) (jetstream.ObjectStore, error) {
 	bucket := storeName(kindValues, l.Name)
-	s, err := l.js.Stream(ctx, l.valuesStream())
+	s, err := l.js.Stream(ctx, valuesStream(l.Name))
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		if _, err := l.js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: bucket, MaxBytes: l.Limits.ValueBytes, Replicas: l.Replicas, Storage: l.Storage}); err != nil {
 			return nil, err
 		}
-		s, err = l.js.Stream(ctx, l.valuesStream())
+		s, err = l.js.Stream(ctx, valuesStream(l.Name))
 	}
 	if err != nil {
 		return nil, err
@@ -225,7 +225,7 @@ func (l *Log) openValues(ctx context.Context) (jetstream.ObjectStore, error) {
 
 // ApplyLimits gives existing streams the limits of this process's pipeline file.
 func (l *Log) ApplyLimits(ctx context.Context) error {
-	values := jetstream.StreamConfig{Name: l.valuesStream(), MaxBytes: l.Limits.ValueBytes}
+	values := jetstream.StreamConfig{Name: valuesStream(l.Name), MaxBytes: l.Limits.ValueBytes}
 	for _, want := range [...]jetstream.StreamConfig{l.logConfig(), l.archiveConfig(false), l.archiveConfig(true), values} {
 		s, err := l.js.Stream(ctx, want.Name)
 		if err != nil {
@@ -246,16 +246,22 @@ func (l *Log) ApplyLimits(ctx context.Context) error {
 	return nil
 }
 
-func (l *Log) valuesStream() string { return "OBJ_" + storeName(kindValues, l.Name) }
+func valuesStream(pipeline string) string { return "OBJ_" + storeName(kindValues, pipeline) }
 
-// Delete removes all that the pipeline has stored.
-func (l *Log) Delete(ctx context.Context) error {
+// Delete removes all that a pipeline has stored, even if [Open] made only some of its streams.
+func Delete(ctx context.Context, nc *nats.Conn, pipeline string) error {
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return err
+	}
 	var errs []error
 	for _, name := range [...]string{
-		StreamName(l.Name), storeName(kindCompleted, l.Name), storeName(kindFailed, l.Name),
-		storeName(kindCheckpoints, l.Name), l.valuesStream(),
+		StreamName(pipeline), storeName(kindCompleted, pipeline), storeName(kindFailed, pipeline),
+		storeName(kindCheckpoints, pipeline), valuesStream(pipeline),
 	} {
-		errs = append(errs, l.js.DeleteStream(ctx, name))
+		if err := js.DeleteStream(ctx, name); !errors.Is(err, jetstream.ErrStreamNotFound) {
+			errs = append(errs, err)
+		}
 	}
 	return errors.Join(errs...)
 }
@@ -273,7 +279,7 @@ func (l *Log) Usage(ctx context.Context) (Usage, error) { return l.usage(ctx, St
 
 // ValueUsage tells how full the store of large values is.
 func (l *Log) ValueUsage(ctx context.Context) (Usage, error) {
-	return l.usage(ctx, l.valuesStream())
+	return l.usage(ctx, valuesStream(l.Name))
 }
 
 func (l *Log) usage(ctx context.Context, stream string) (Usage, error) {

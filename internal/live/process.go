@@ -31,7 +31,8 @@ type Process struct {
 	// running is done once the process has begun to stop.
 	running context.Context
 	stop    context.CancelFunc
-	done    chan struct{}
+	// started is closed once each role is working or standing by, and done once all have stopped.
+	started, done chan struct{}
 	// mu guards err, which is the first that a role or the replica met.
 	mu  sync.Mutex
 	err error
@@ -39,11 +40,23 @@ type Process struct {
 
 // Start returns once each role is working or standing by. ctx limits only the start.
 func Start(ctx context.Context, cfg Config) (*Process, error) {
+	p, err := begin(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.awaitStart(ctx); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// begin opens the log and sets the roles going. They may do work before they have all started.
+func begin(ctx context.Context, cfg Config) (*Process, error) {
 	handlers, err := cfg.prepare()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
 	}
-	p := &Process{Config: cfg, done: make(chan struct{})}
+	p := &Process{Config: cfg, started: make(chan struct{}), done: make(chan struct{})}
 	if p.Replica, err = cfg.open(ctx); err != nil {
 		return nil, err
 	}
@@ -55,18 +68,19 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 	}
 
 	p.running, p.stop = context.WithCancel(context.Background())
-	started := make(chan struct{})
-	go p.run(p.running, stages, started)
+	go p.run(p.running, stages)
+	return p, nil
+}
+
+// awaitStart waits for each role to work or stand by. If it gives an error, the process has stopped.
+func (p *Process) awaitStart(ctx context.Context) error {
 	select {
-	case <-started:
-		return p, nil
+	case <-p.started:
+		return nil
 	case <-p.done:
-		if err := p.Wait(); err != nil {
-			return nil, err
-		}
-		return p, nil
+		return p.Wait()
 	case <-ctx.Done():
-		return nil, errors.Join(context.Cause(ctx), p.Stop())
+		return errors.Join(context.Cause(ctx), p.Stop())
 	}
 }
 

@@ -9,9 +9,14 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/broker"
+	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/internal/report"
 )
+
+// openGrace is how long an interrupted run goes on opening its streams. If it left a request
+// unanswered, the broker could make that stream after the run had deleted the rest.
+const openGrace = 2 * time.Second
 
 // Result is how a run ended.
 type Result struct {
@@ -49,11 +54,18 @@ func Run(ctx context.Context, cfg Config, started func(*Process)) (*Result, erro
 func run(ctx context.Context, cfg Config, started func(*Process)) (*Result, error) {
 	finished := make(chan *report.Report, 1)
 	cfg.Roles, cfg.Finished = AllRoles(cfg.Pipeline), func(r *report.Report) { finished <- r }
-	p, err := Start(ctx, cfg)
+	opening, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(openGrace, giveUp) })()
+	p, err := begin(opening, cfg)
 	if err != nil {
+		if !errors.Is(err, ErrConfig) {
+			_ = cfg.clear() // what kept the log from opening is the error to give
+		}
 		return nil, err
 	}
-	if started != nil {
+	// A start that is cut short ends as any run does, since jobs may have run by then.
+	if p.awaitStart(ctx) == nil && started != nil {
 		started(p)
 	}
 	result := &Result{}
@@ -61,9 +73,11 @@ func run(ctx context.Context, cfg Config, started func(*Process)) (*Result, erro
 	case result.Report = <-finished:
 	case <-p.Done():
 	case <-ctx.Done():
+	}
+	if result.Report == nil {
 		err = context.Cause(ctx)
 	}
-	if failed := errors.Join(p.Stop(), p.clear()); failed != nil {
+	if failed := errors.Join(p.Stop(), cfg.clear()); failed != nil {
 		return nil, failed
 	}
 	if result.Pending = p.Replica.Ledger; result.Report == nil {
@@ -77,14 +91,14 @@ func run(ctx context.Context, cfg Config, started func(*Process)) (*Result, erro
 }
 
 // clear deletes what a run stored on an outside broker.
-func (p *Process) clear() error {
-	if p.Config.storage == p.Config.Pipeline.Name {
+func (cfg *Config) clear() error {
+	if cfg.storage == "" {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	if err := p.Replica.Log.Delete(ctx); err != nil {
-		return fmt.Errorf("deleting the run's streams, whose names end in %s: %w", p.Config.storage, err)
+	if err := journal.Delete(ctx, cfg.Conn, cfg.storage); err != nil {
+		return fmt.Errorf("deleting the run's streams, whose names end in %s: %w", cfg.storage, err)
 	}
 	return nil
 }

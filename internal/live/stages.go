@@ -46,7 +46,7 @@ func (p *Process) stages(handlers handlers) ([]stage, error) {
 
 // run starts the replica and then each stage, waits until ctx is done or all are finished, and
 // stops them last to first. The replica stops last, since a role that drains still reads the log.
-func (p *Process) run(ctx context.Context, stages []stage, started chan<- struct{}) {
+func (p *Process) run(ctx context.Context, stages []stage) {
 	defer close(p.done)
 	defer p.closeTracer()
 	defer p.follow()()
@@ -78,7 +78,7 @@ func (p *Process) run(ctx context.Context, stages []stage, started chan<- struct
 			return
 		}
 	}
-	close(started)
+	close(p.started)
 	for _, r := range running {
 		select {
 		case <-r.finished:

@@ -49,8 +49,10 @@ type Config struct {
 	Replicas int
 	// Storage is for such streams too. The default is files.
 	Storage jetstream.StorageType
-	Clock   *clock.Clock
-	Logger  zerolog.Logger
+	// Temporary says that Name is this process's alone, so that [Log.Discard] may delete its streams.
+	Temporary bool
+	Clock     *clock.Clock
+	Logger    zerolog.Logger
 }
 
 // Log is a pipeline's storage: the log itself, its checkpoints, the archive and large values.
@@ -66,6 +68,8 @@ type Log struct {
 	checkpoints jetstream.Stream
 	clustered   bool
 	mover       broker.Mover
+	// stored is set once any of the streams is known to exist.
+	stored bool
 }
 
 const (
@@ -73,7 +77,8 @@ const (
 	// requestTimeout limits one request to the broker. They are all safe to repeat.
 	requestTimeout = 2 * time.Second
 	// openTimeout outlasts the election of a cluster that has just started.
-	openTimeout = 30 * time.Second
+	openTimeout    = 30 * time.Second
+	discardTimeout = 10 * time.Second
 )
 
 // The kinds of stream and bucket, as they appear in names.
@@ -122,7 +127,7 @@ func Open(ctx context.Context, nc *nats.Conn, cfg Config) (*Log, error) {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	if err := l.persist(ctx, "opening the log", l.open); err != nil {
-		return nil, fmt.Errorf("opening the storage of pipeline %q: %w", cfg.Name, err)
+		return nil, errors.Join(fmt.Errorf("opening the storage of pipeline %q: %w", cfg.Name, err), l.Discard())
 	}
 	return l, nil
 }
@@ -137,6 +142,7 @@ func (l *Log) open(ctx context.Context) (err error) {
 	if l.stream, err = l.openStream(ctx, l.logConfig()); err != nil {
 		return err
 	}
+	l.stored = true
 	if v, _ := strconv.Atoi(l.stream.CachedInfo().Config.Metadata[versionKey]); v > msg.Version {
 		return fmt.Errorf("%w: it is version %d, and this build reads up to %d", msg.ErrVersion, v, msg.Version)
 	}
@@ -204,12 +210,12 @@ func (l *Log) openStream(ctx context.Context, cfg jetstream.StreamConfig) (jetst
 // behind may answer those, and a value that it does not have yet would seem to be gone.
 func (l *Log) openValues(ctx context.Context) (jetstream.ObjectStore, error) {
 	bucket := storeName(kindValues, l.Name)
-	s, err := l.js.Stream(ctx, valuesStream(l.Name))
+	s, err := l.js.Stream(ctx, l.valuesStream())
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		if _, err := l.js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: bucket, MaxBytes: l.Limits.ValueBytes, Replicas: l.Replicas, Storage: l.Storage}); err != nil {
 			return nil, err
 		}
-		s, err = l.js.Stream(ctx, valuesStream(l.Name))
+		s, err = l.js.Stream(ctx, l.valuesStream())
 	}
 	if err != nil {
 		return nil, err
@@ -225,7 +231,7 @@ func (l *Log) openValues(ctx context.Context) (jetstream.ObjectStore, error) {
 
 // ApplyLimits gives existing streams the limits of this process's pipeline file.
 func (l *Log) ApplyLimits(ctx context.Context) error {
-	values := jetstream.StreamConfig{Name: valuesStream(l.Name), MaxBytes: l.Limits.ValueBytes}
+	values := jetstream.StreamConfig{Name: l.valuesStream(), MaxBytes: l.Limits.ValueBytes}
 	for _, want := range [...]jetstream.StreamConfig{l.logConfig(), l.archiveConfig(false), l.archiveConfig(true), values} {
 		s, err := l.js.Stream(ctx, want.Name)
 		if err != nil {
@@ -246,24 +252,28 @@ func (l *Log) ApplyLimits(ctx context.Context) error {
 	return nil
 }
 
-func valuesStream(pipeline string) string { return "OBJ_" + storeName(kindValues, pipeline) }
+func (l *Log) valuesStream() string { return "OBJ_" + storeName(kindValues, l.Name) }
 
-// Delete removes all that a pipeline has stored, even if [Open] made only some of its streams.
-func Delete(ctx context.Context, nc *nats.Conn, pipeline string) error {
-	js, err := jetstream.New(nc)
-	if err != nil {
-		return err
+// Discard deletes what a temporary log has stored, and does nothing to any other.
+func (l *Log) Discard() error {
+	if !l.Temporary || !l.stored {
+		return nil
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), discardTimeout)
+	defer cancel()
 	var errs []error
 	for _, name := range [...]string{
-		StreamName(pipeline), storeName(kindCompleted, pipeline), storeName(kindFailed, pipeline),
-		storeName(kindCheckpoints, pipeline), valuesStream(pipeline),
+		StreamName(l.Name), storeName(kindCompleted, l.Name), storeName(kindFailed, l.Name),
+		storeName(kindCheckpoints, l.Name), l.valuesStream(),
 	} {
-		if err := js.DeleteStream(ctx, name); !errors.Is(err, jetstream.ErrStreamNotFound) {
+		if err := l.js.DeleteStream(ctx, name); !errors.Is(err, jetstream.ErrStreamNotFound) {
 			errs = append(errs, err)
 		}
 	}
-	return errors.Join(errs...)
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("deleting the run's streams, whose names end in %s: %w", l.Name, err)
+	}
+	return nil
 }
 
 // Usage is how full a stream is.
@@ -279,7 +289,7 @@ func (l *Log) Usage(ctx context.Context) (Usage, error) { return l.usage(ctx, St
 
 // ValueUsage tells how full the store of large values is.
 func (l *Log) ValueUsage(ctx context.Context) (Usage, error) {
-	return l.usage(ctx, valuesStream(l.Name))
+	return l.usage(ctx, l.valuesStream())
 }
 
 func (l *Log) usage(ctx context.Context, stream string) (Usage, error) {

@@ -117,7 +117,7 @@ func (l *Log) DeleteValue(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	stream, err := l.js.Stream(ctx, valuesStream(l.Name))
+	stream, err := l.js.Stream(ctx, l.valuesStream())
 	if err != nil {
 		return err
 	}
@@ -130,7 +130,7 @@ func (l *Log) DeleteValue(ctx context.Context, name string) error {
 // DeleteScraps purges the chunks, written before the given time, that belong to no value. A process
 // leaves those if it dies while storing or deleting one.
 func (l *Log) DeleteScraps(ctx context.Context, before time.Time) error {
-	stream, err := l.js.Stream(ctx, valuesStream(l.Name))
+	stream, err := l.js.Stream(ctx, l.valuesStream())
 	if err != nil {
 		return err
 	}

@@ -80,8 +80,9 @@ type Config struct {
 
 	// ClockSkew is added to this host's clock, to test that it does not matter.
 	ClockSkew time.Duration
-	// storage replaces the pipeline's name in subjects and streams.
-	storage string
+	// storage replaces the pipeline's name in subjects and streams. If temporary, those end with the run.
+	storage   string
+	temporary bool
 }
 
 // Check reports an [ErrConfig] before there is a broker to wait for.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir/internal/broker/brokertest"
 	"github.com/weir/weir/internal/jobtest"
+	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/internal/live"
 	"github.com/weir/weir/internal/workload"
 	"github.com/weir/weir/pkg/job"
@@ -57,8 +58,9 @@ func TestARunInterruptedAsItsStreamsOpenReportsAndLeavesNothing(t *testing.T) {
 	wantNoStreams(t, cfg.Conn)
 }
 
-func TestARunThatCannotOpenAllItsStreamsLeavesNone(t *testing.T) {
-	t.Parallel()
+// halfOpening gives a process whose last stream, the store of large values, cannot be made.
+func halfOpening(t *testing.T) (live.Config, jetstream.JetStream) {
+	t.Helper()
 	c := jobtest.Parse(t, oneTask)
 	cfg := configure(t, c, repeated(c, "f", 3), nil)
 	cfg.Conn = brokertest.NewBroker(t).Connect()
@@ -66,10 +68,15 @@ func TestARunThatCannotOpenAllItsStreamsLeavesNone(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// The store of large values is opened last, and its subjects are taken.
 	if _, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "other", Subjects: []string{"$O.>"}}); err != nil {
 		t.Fatal(err)
 	}
+	return cfg, js
+}
+
+func TestARunThatCannotOpenAllItsStreamsLeavesNone(t *testing.T) {
+	t.Parallel()
+	cfg, js := halfOpening(t)
 	if result, err := live.Run(t.Context(), cfg, nil); result != nil || err == nil {
 		t.Errorf("got %+v and %v, want only an error", result, err)
 	}
@@ -77,6 +84,18 @@ func TestARunThatCannotOpenAllItsStreamsLeavesNone(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantNoStreams(t, cfg.Conn)
+}
+
+func TestAServiceThatCannotOpenAllItsStreamsKeepsItsLog(t *testing.T) {
+	t.Parallel()
+	cfg, js := halfOpening(t)
+	cfg.Roles = live.AllRoles(cfg.Pipeline)
+	if _, err := live.Start(t.Context(), cfg); err == nil {
+		t.Fatal("it started without its store of large values")
+	}
+	if _, err := js.Stream(t.Context(), journal.StreamName(cfg.Pipeline.Name)); err != nil {
+		t.Errorf("got %v, want the log to be there", err)
+	}
 }
 
 func wantNoStreams(t *testing.T, nc *nats.Conn) {

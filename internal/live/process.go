@@ -64,7 +64,7 @@ func begin(ctx context.Context, cfg Config) (*Process, error) {
 	stages, err := p.stages(handlers)
 	if err != nil {
 		p.closeTracer()
-		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
+		return nil, errors.Join(fmt.Errorf("%w: %w", ErrConfig, err), p.Replica.Log.Discard())
 	}
 
 	p.running, p.stop = context.WithCancel(context.Background())
@@ -139,7 +139,7 @@ func (cfg *Config) open(ctx context.Context) (*replica.Replica, error) {
 		return nil, err
 	}
 	log, err := journal.Open(ctx, cfg.Conn, journal.Config{
-		Name: cfg.storage, Limits: cfg.Pipeline.Limits, Keep: cfg.Pipeline.Keep,
+		Name: cfg.storage, Temporary: cfg.temporary, Limits: cfg.Pipeline.Limits, Keep: cfg.Pipeline.Keep,
 		Replicas: cfg.Replicas, Storage: cfg.Storage, Clock: clock.New(cfg.ClockSkew), Logger: cfg.Logger,
 	})
 	if err != nil {
@@ -152,7 +152,11 @@ func (cfg *Config) open(ctx context.Context) (*replica.Replica, error) {
 	if cfg.Roles.Collector {
 		parts.Report = &report.Config{Mode: "live", Pipeline: cfg.Pipeline, Flows: cfg.Flows}
 	}
-	return replica.Open(ctx, log, parts)
+	r, err := replica.Open(ctx, log, parts)
+	if err != nil {
+		return nil, errors.Join(err, log.Discard())
+	}
+	return r, nil
 }
 
 // warnOfOthers keeps a change of name from stranding jobs unseen. The name is the file's by default.

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/broker"
-	"github.com/weir/weir/internal/journal"
 	"github.com/weir/weir/internal/ledger"
 	"github.com/weir/weir/internal/report"
 )
@@ -31,7 +30,7 @@ type Result struct {
 func Run(ctx context.Context, cfg Config, started func(*Process)) (*Result, error) {
 	if cfg.Conn != nil {
 		// An outside broker may hold this pipeline as a service, or another run of it.
-		cfg.storage = fmt.Sprintf("%s-run-%.8s", cfg.Pipeline.Name, rand.Text())
+		cfg.storage, cfg.temporary = fmt.Sprintf("%s-run-%.8s", cfg.Pipeline.Name, rand.Text()), true
 		return run(ctx, cfg, started)
 	}
 	dir, err := os.MkdirTemp("", "weir-run-")
@@ -59,9 +58,6 @@ func run(ctx context.Context, cfg Config, started func(*Process)) (*Result, erro
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(openGrace, giveUp) })()
 	p, err := begin(opening, cfg)
 	if err != nil {
-		if !errors.Is(err, ErrConfig) {
-			_ = cfg.clear() // what kept the log from opening is the error to give
-		}
 		return nil, err
 	}
 	// A start that is cut short ends as any run does, since jobs may have run by then.
@@ -77,7 +73,7 @@ func run(ctx context.Context, cfg Config, started func(*Process)) (*Result, erro
 	if result.Report == nil {
 		err = context.Cause(ctx)
 	}
-	if failed := errors.Join(p.Stop(), cfg.clear()); failed != nil {
+	if failed := errors.Join(p.Stop(), p.Replica.Log.Discard()); failed != nil {
 		return nil, failed
 	}
 	if result.Pending = p.Replica.Ledger; result.Report == nil {
@@ -88,17 +84,4 @@ func run(ctx context.Context, cfg Config, started func(*Process)) (*Result, erro
 		}
 	}
 	return result, err
-}
-
-// clear deletes what a run stored on an outside broker.
-func (cfg *Config) clear() error {
-	if cfg.storage == "" {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-	defer cancel()
-	if err := journal.Delete(ctx, cfg.Conn, cfg.storage); err != nil {
-		return fmt.Errorf("deleting the run's streams, whose names end in %s: %w", cfg.storage, err)
-	}
-	return nil
 }

@@ -68,8 +68,8 @@ type Log struct {
 	checkpoints jetstream.Stream
 	clustered   bool
 	mover       broker.Mover
-	// stored is set once any of the streams is known to exist.
-	stored bool
+	// created is set once the broker has been asked for a stream, and has not refused.
+	created bool
 }
 
 const (
@@ -142,7 +142,6 @@ func (l *Log) open(ctx context.Context) (err error) {
 	if l.stream, err = l.openStream(ctx, l.logConfig()); err != nil {
 		return err
 	}
-	l.stored = true
 	if v, _ := strconv.Atoi(l.stream.CachedInfo().Config.Metadata[versionKey]); v > msg.Version {
 		return fmt.Errorf("%w: it is version %d, and this build reads up to %d", msg.ErrVersion, v, msg.Version)
 	}
@@ -201,7 +200,9 @@ func (l *Log) openStream(ctx context.Context, cfg jetstream.StreamConfig) (jetst
 	s, err := l.js.Stream(ctx, cfg.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		cfg.Storage = l.Storage
-		return l.js.CreateStream(ctx, cfg)
+		s, err = l.js.CreateStream(ctx, cfg)
+		_, refused := errors.AsType[*jetstream.APIError](err)
+		l.created = l.created || !refused
 	}
 	return s, err
 }
@@ -256,22 +257,25 @@ func (l *Log) valuesStream() string { return "OBJ_" + storeName(kindValues, l.Na
 
 // Discard deletes what a temporary log has stored, and does nothing to any other.
 func (l *Log) Discard() error {
-	if !l.Temporary || !l.stored {
+	if !l.Temporary || !l.created {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), discardTimeout)
 	defer cancel()
-	var errs []error
+	if err := l.persist(ctx, "deleting the run's streams", l.deleteStreams); err != nil {
+		return fmt.Errorf("deleting the run's streams, whose names end in %s: %w", l.Name, err)
+	}
+	return nil
+}
+
+func (l *Log) deleteStreams(ctx context.Context) error {
 	for _, name := range [...]string{
 		StreamName(l.Name), storeName(kindCompleted, l.Name), storeName(kindFailed, l.Name),
 		storeName(kindCheckpoints, l.Name), l.valuesStream(),
 	} {
-		if err := l.js.DeleteStream(ctx, name); !errors.Is(err, jetstream.ErrStreamNotFound) {
-			errs = append(errs, err)
+		if err := l.js.DeleteStream(ctx, name); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return err
 		}
-	}
-	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("deleting the run's streams, whose names end in %s: %w", l.Name, err)
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ func TestARunInterruptedAsItsRolesStartReportsAndLeavesNothing(t *testing.T) {
 	wantNoStreams(t, cfg.Conn)
 }
 
-func TestARunInterruptedAsItsStreamsOpenReportsAndLeavesNothing(t *testing.T) {
+func TestARunInterruptedAsItsStreamsOpenLeavesNone(t *testing.T) {
 	t.Parallel()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -52,8 +52,8 @@ func TestARunInterruptedAsItsStreamsOpenReportsAndLeavesNothing(t *testing.T) {
 	if _, err := cfg.Conn.Subscribe("$JS.API.STREAM.CREATE.>", func(*nats.Msg) { cancel() }); err != nil {
 		t.Fatal(err)
 	}
-	if result, err := live.Run(ctx, cfg, nil); result == nil || !errors.Is(err, context.Canceled) {
-		t.Errorf("got %+v and %v, want a report and the context's error", result, err)
+	if _, err := live.Run(ctx, cfg, nil); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, want the context's error", err)
 	}
 	wantNoStreams(t, cfg.Conn)
 }

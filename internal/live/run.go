@@ -27,6 +27,7 @@ type Result struct {
 // Run injects cfg.Workload into a whole pipeline of its own, waits for every job to end, and leaves
 // nothing stored. With no cfg.Conn it starts a broker on loopback. started, if not nil, gets the
 // process once it runs. If ctx is done first, Run returns the result so far with the context's error.
+// A result also comes with an error if the run's streams could not be deleted.
 func Run(ctx context.Context, cfg Config, started func(*Process)) (*Result, error) {
 	if cfg.Conn != nil {
 		// An outside broker may hold this pipeline as a service, or another run of it.
@@ -73,8 +74,9 @@ func run(ctx context.Context, cfg Config, started func(*Process)) (*Result, erro
 	if result.Report == nil {
 		err = context.Cause(ctx)
 	}
-	if failed := errors.Join(p.Stop(), p.Replica.Log.Discard()); failed != nil {
-		return nil, failed
+	failed, leftBehind := p.Stop(), p.Replica.Log.Discard()
+	if failed != nil {
+		return nil, errors.Join(failed, leftBehind)
 	}
 	if result.Pending = p.Replica.Ledger; result.Report == nil {
 		select {
@@ -83,5 +85,5 @@ func run(ctx context.Context, cfg Config, started func(*Process)) (*Result, erro
 			result.Report = p.Collector.Report()
 		}
 	}
-	return result, err
+	return result, errors.Join(err, leftBehind)
 }
